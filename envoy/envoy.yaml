@@ -8,6 +8,14 @@ admin:
   address:
     socket_address: { address: 127.0.0.1, port_value: 9901 }
 
+# Optional, and not added by `adopt`: gives the filter's counts by route their labels.
+stats_config:
+  stats_tags:
+    - { tag_name: namespace, regex: '^wasmcustom\..*?(namespace=\.=(.*?);\.;)' }
+    - { tag_name: route, regex: '^wasmcustom\..*?(route=\.=(.*?);\.;)' }
+    - { tag_name: mode, regex: '^wasmcustom\..*?(mode=\.=(.*?);\.;)' }
+    - { tag_name: disposition, regex: '^wasmcustom\..*?(disposition=\.=(.*?);\.;)' }
+
 bootstrap_extensions:
   - name: envoy.bootstrap.internal_listener
     typed_config:

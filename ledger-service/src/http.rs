@@ -4,10 +4,12 @@ mod admin;
 mod admission;
 mod auth;
 mod batch;
+mod browser;
 pub mod changes;
 mod json;
 mod openapi;
 mod operations;
+mod overview;
 mod problem;
 pub mod records;
 pub mod server;
@@ -18,6 +20,8 @@ use std::sync::{Arc, RwLock};
 pub use admission::Admission;
 pub use auth::{Access, Role, Token, Tokens};
 use axum::Router;
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::routing::{get, post};
 pub use json::{HeaderJson, ResponseJson};
 use ledger_protocol::wire::BATCH_PATH;
@@ -56,8 +60,13 @@ pub fn admin_routes(service: Arc<Service>) -> Router {
         .route("/v1/records", get(records::list))
         .route("/v1/records/{id}", get(records::show).delete(changes::delete))
         .route("/v1/records/{id}/resolve", post(changes::resolve))
-        .route("/v1/changes", post(changes::many));
-    finish(routes, service)
+        .route("/v1/records/{id}/response", get(records::response::response))
+        .route("/v1/changes", post(changes::many))
+        .route("/v1/hashes", post(records::hashes::hashes))
+        .route("/v1/overview", get(overview::overview))
+        .route("/v1/whoami", get(overview::whoami));
+    let protect = async |response: Response| (browser::HEADERS, response);
+    finish(routes, service).layer(map_response(protect))
 }
 
 fn finish(routes: Router<Arc<Service>>, service: Arc<Service>) -> Router {

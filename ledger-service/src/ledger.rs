@@ -7,6 +7,7 @@ mod operator;
 mod queue;
 mod replay;
 mod timed;
+mod unknown;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 use self::queue::Queue;
 use self::replay::Reader;
 use self::timed::TimedStore;
+use self::unknown::UnknownCounts;
 use crate::metrics::{Metrics, command_name, outcome_name};
 use crate::plan::{Job, Verdict};
 use crate::seal::KeyRing;
@@ -60,6 +62,7 @@ pub struct Ledger {
     /// When the last probe began, and what it found.
     last_probe: Mutex<Option<(Instant, Result<(), StoreError>)>>,
     scans_rested_at: Mutex<Instant>,
+    unknown: UnknownCounts,
 }
 
 /// The outcomes of one call, in the order of its operations.
@@ -82,6 +85,7 @@ impl Ledger {
             metrics,
             last_probe: Mutex::default(),
             scans_rested_at: Mutex::new(Instant::now()),
+            unknown: UnknownCounts::default(),
         }
     }
 
@@ -98,7 +102,9 @@ impl Ledger {
         let mut refusals = Vec::new();
         for (index, item) in items.into_iter().enumerate() {
             let name = item.as_ref().map_or("malformed", |it| command_name(&it.command));
-            names.push((name, item.as_ref().ok().and_then(|it| self.metrics.routes.label(it))));
+            let routed = item.as_ref().ok().filter(|it| !it.route().is_empty());
+            let route = routed.map(|it| self.metrics.routes.id(&it.record.namespace, it.route()));
+            names.push((name, route));
             match self.prepare(item, share) {
                 Ok(job) => jobs.push(job),
                 Err(error) => refusals.push((index, error)),

@@ -1,5 +1,6 @@
 //! What the ledger counts. Outside of [`routes`], every label is a fixed word.
 
+mod activity;
 mod routes;
 
 use ledger_protocol::{Command, Failure, Outcome};
@@ -10,6 +11,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+pub use self::activity::Minute;
+pub use self::routes::RouteId;
 use self::routes::Routes;
 use crate::store::LossCause;
 

@@ -4,9 +4,9 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::ledger::{Ledger, Phase, Query};
+use crate::ledger::Ledger;
 use crate::store::{LossCause, StoreError};
 
 /// Rows deleted in one transaction, so that no lock is held for long.
@@ -14,6 +14,9 @@ const SWEEP_BATCH: usize = 1000;
 
 /// A failure to index may have cost much, and may need an operator, so each doubles the pause.
 const LONGEST_INDEX_PAUSE: Duration = Duration::from_secs(3600);
+
+/// However often operators ask, a count is followed by a rest of this many times its length.
+const COUNT_REST: u32 = 9;
 
 pub async fn sweep_forever(ledger: &Ledger, interval: Duration) {
     loop {
@@ -80,30 +83,18 @@ pub async fn watch_durability_forever(ledger: &Ledger, causes: &[LossCause], int
     }
 }
 
-/// Its scan gives way to traffic, as every scan does.
+/// Counts after each `interval`, and sooner when an operator asks.
 pub async fn count_unknown_forever(ledger: &Ledger, interval: Duration) {
     loop {
-        if let Err(error) = count_unknown(ledger).await {
+        let started = Instant::now();
+        if let Err(error) = ledger.count_unknown().await {
             tracing::warn!(%error, "cannot count the unknown records");
         }
-        sleep(interval).await;
+        let rest = started.elapsed() * COUNT_REST;
+        let asked = async {
+            sleep(rest).await;
+            ledger.unknown_count_wanted().await;
+        };
+        let _ = timeout(interval, asked).await;
     }
-}
-
-async fn count_unknown(ledger: &Ledger) -> Result<(), StoreError> {
-    let query = Query { phase: Some(Phase::Unknown), ..Query::default() };
-    let (mut count, mut oldest, mut cursor) = (0, Duration::ZERO, None);
-    loop {
-        let page = ledger.list(&query, cursor.as_deref()).await?;
-        count += page.entries.len();
-        oldest = page.entries.iter().map(|entry| entry.age()).fold(oldest, Duration::max);
-        cursor = page.next;
-        if cursor.is_none() {
-            break;
-        }
-        tokio::task::yield_now().await;
-    }
-    ledger.metrics().unknown_records.set(count as i64);
-    ledger.metrics().oldest_unknown_seconds.set(oldest.as_secs() as i64);
-    Ok(())
 }

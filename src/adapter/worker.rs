@@ -40,13 +40,14 @@ impl Worker {
         // All workers share their queues, and context ids repeat across workers, so the name is random.
         let queue = hostcalls::register_shared_queue(&hex::encode(queue_name))
             .map_err(|status| format!("the host gives no queue: {status:?}"))?;
+        let filter = STAND_INS.with(|stand_ins| Filter::new(config, seed, stand_ins));
         Ok(Self {
-            filter: STAND_INS.with(|stand_ins| Filter::new(config, seed, stand_ins)),
+            metrics: Metrics::define(filter.engine.route_counters()),
+            filter,
             missed_gate: MissedFlag::new(source),
             root,
             queue,
             calls: BTreeMap::new(),
-            metrics: Metrics::define(),
             timer: Timer::default(),
         })
     }

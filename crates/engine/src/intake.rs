@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ledger_protocol::{CallerDigest, CallerHash, Guard, KeyHash, Reserve, Token};
+use ledger_protocol::{CallerDigest, CallerHash, Guard, KeyHash, Labels, Reserve, Token};
 use policy::config::{Duplicate, LedgerFailure, Missing, Settings, UnknownOutcome};
 use policy::fingerprint::Fingerprint;
 use policy::grpc;
@@ -31,6 +31,7 @@ pub(super) struct Intake {
     pub charge: Charge,
     /// The values of `forward.headers`, which only the filter's own calls carry.
     pub peer_headers: Headers,
+    pub labels: Labels,
     route: Route,
     scope: Scope,
     key: KeySource,
@@ -67,6 +68,7 @@ impl Intake {
             key,
             headers,
             peer_headers: Headers::default(),
+            labels: Labels::default(),
             body: Vec::new(),
             place,
             charge,
@@ -153,7 +155,9 @@ impl Intake {
         if is_grpc {
             grpc::check_body(&body)?;
         }
-        let Self { route, scope, key, mut headers, peer_headers, place, charge, .. } = self;
+        let Self {
+            route, scope, key, mut headers, peer_headers, mut labels, place, charge, ..
+        } = self;
         let settings = &route.settings;
         let key = match key {
             KeySource::Sent(key) | KeySource::Generated(key) => Some(key),
@@ -163,7 +167,9 @@ impl Intake {
             identity::of(settings, key, &headers, &scope, &body)?
                 .ok_or_else(|| without_key(settings))?;
         let record = record::id(&route, &scope, &key);
-        let mut reserve = reserve(&route, &scope, &key, fingerprint, &headers);
+        // A client may send its key in a label's header too, and a key is never stored.
+        labels.values.retain(|_, value| value != key.as_str());
+        let mut reserve = reserve(&route, &scope, &key, fingerprint, &headers, labels);
         let renaming = Renaming::new(settings, &key);
         let target = Target::of(&headers);
         let place = Rc::new(place);
@@ -215,6 +221,7 @@ fn reserve(
     key: &Key,
     fingerprint: Fingerprint,
     headers: &Headers,
+    labels: Labels,
 ) -> Reserve {
     let settings = &route.settings;
     let Fingerprint { whole, without_cookies } = fingerprint;
@@ -236,6 +243,7 @@ fn reserve(
         key_hash: Some(KeyHash::of(key.as_str())),
         route: route.label(),
         request_id: request_id(settings, key, headers),
+        labels,
     }
 }
 

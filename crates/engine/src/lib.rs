@@ -40,12 +40,14 @@ pub mod stats;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ledger_protocol::{Outcome, Token};
 use policy::config::{Config, LedgerFailure, Missing, Mode};
 use policy::headers::Headers;
 use policy::key_header::{self, Renaming};
+use policy::labels;
 use policy::peer::Peer;
 use policy::problem::Problem;
 use policy::route::Route;
@@ -66,7 +68,7 @@ pub use self::report::note;
 use self::report::{Report, Topic};
 pub use self::response_end::ResponseEnd;
 use self::retried::KeptReplies;
-use crate::stats::{Stats, Usage};
+use crate::stats::{RouteCounter, RouteName, RouteNames, Stats, Usage};
 
 /// How often [`Engine::tick`] is due. Only leases, retries and deadlines depend on it; a request
 /// that meets no fault never waits for a tick.
@@ -76,7 +78,9 @@ pub struct Engine {
     config: Config,
     random: ChaCha12Rng,
     budget: Budget,
-    flights: BTreeMap<StreamId, Box<dyn Handler>>,
+    /// Each request's handler, and the route that it is counted under.
+    flights: BTreeMap<StreamId, (Box<dyn Handler>, Arc<RouteName>)>,
+    route_names: RouteNames,
     claims: Claims,
     lookups: Lookups,
     kept_replies: KeptReplies,
@@ -96,6 +100,7 @@ impl Engine {
             random: ChaCha12Rng::from_seed(seed),
             budget: Budget::new(&config.limits),
             flights: BTreeMap::new(),
+            route_names: RouteNames::new(&config.routes),
             claims: Claims::new(&config.ledger),
             lookups: Lookups::default(),
             kept_replies: KeptReplies::default(),
@@ -115,6 +120,12 @@ impl Engine {
 
     pub fn take_stats(&mut self) -> Stats {
         std::mem::take(&mut self.report.stats)
+    }
+
+    /// The counters that a host exports as zero from the start, so that a route which never matches
+    /// shows. The others of [`Stats::by_route`] begin when they first count.
+    pub fn route_counters(&self) -> &[RouteCounter] {
+        &self.route_names.zeros
     }
 
     pub fn usage(&self) -> Usage {
@@ -160,8 +171,9 @@ impl Engine {
         let handler = observe::handler(&mut route.settings);
         let is_grpc = route.settings.is_grpc(&headers);
         self.clear_key_header(stream, &mut route, &mut headers, arrival.attempt);
+        let route_name = self.route_names.of(&route);
         let admitted = self.admit(stream, route, headers, peer, now);
-        self.flights.insert(stream, handler);
+        self.flights.insert(stream, (handler, route_name));
         self.feed(stream, Input::Admitted { admitted, arrival, is_grpc }, now);
     }
 
@@ -172,7 +184,8 @@ impl Engine {
 
     pub fn handle(&mut self, stream: StreamId, event: Event<'_>, now: Time) {
         if let Event::RequestChunk(chunk) = &event
-            && let Some(upload) = self.flights.get(&stream).and_then(|handler| handler.upload())
+            && let Some(upload) =
+                self.flights.get(&stream).and_then(|(handler, _)| handler.upload())
         {
             let (account, own) = (upload.charge.account().clone(), upload.charge.bytes());
             self.make_room(
@@ -228,7 +241,7 @@ impl Engine {
     pub fn tick(&mut self, now: Time) {
         let rulings = self.claims.tick(now);
         self.announce(rulings, now);
-        let overdue = self.flights.iter().filter(|(_, handler)| handler.is_overdue(now));
+        let overdue = self.flights.iter().filter(|(_, (handler, _))| handler.is_overdue(now));
         for stream in overdue.map(|(stream, _)| *stream).collect::<Vec<_>>() {
             self.feed(stream, Input::Overdue, now);
         }
@@ -274,8 +287,10 @@ impl Engine {
         let need = Usage { requests: 1, bytes: headers.byte_size() + peer_headers.byte_size() };
         self.make_room(None, &account, 0, need, now);
         if let Some((place, charge)) = account.admit(need.bytes) {
+            let labels = labels::of(&route.settings, &headers, peer);
             let mut intake = Intake::new(route, scope, key, headers, place, charge, now)?;
             intake.peer_headers = peer_headers;
+            intake.labels = labels;
             return Ok(intake);
         }
         // Writes that wait for a dead ledger fill the worker, and that is a ledger failure too.
@@ -304,7 +319,7 @@ impl Engine {
         now: Time,
     ) {
         while !account.has_room(own, need) {
-            let yielding = self.flights.iter().filter_map(|(id, handler)| {
+            let yielding = self.flights.iter().filter_map(|(id, (handler, _))| {
                 let upload = handler.upload().filter(|_| Some(*id) != stream)?;
                 let theirs = upload.charge.account();
                 theirs.yields(upload.age(now), account).then(|| (*id, theirs.load()))
@@ -335,7 +350,8 @@ impl Engine {
 
     /// Gives a flight one input, and takes the steps that it asks for.
     fn feed(&mut self, stream: StreamId, input: Input<'_>, now: Time) {
-        let Some(handler) = self.flights.get_mut(&stream) else { return };
+        let Some((handler, route_name)) = self.flights.get_mut(&stream) else { return };
+        let route_name = Arc::clone(route_name);
         let timeout = self.config.ledger.timeout;
         let mut context = Context {
             now,
@@ -369,7 +385,7 @@ impl Engine {
                 Step::Settle(how) => self.claims.settle(stream, how, now, &mut self.report),
                 Step::Call(call) => self.calls.push(Action::Call(CallId::Backend(stream), call)),
                 Step::Count(counter, record) => {
-                    self.report.stats.count(counter);
+                    self.report.stats.count_on(&route_name, counter);
                     self.actions.push(Action::Stream(stream, StreamAction::Log(counter, record)));
                 }
                 Step::Act(action) => self.actions.push(Action::Stream(stream, action)),

@@ -1,10 +1,16 @@
-//! What the filter counts. Envoy's Wasm stats have no labels, so each case has a name of its own,
-//! and no name holds text from a request.
+//! What the filter counts. Each case has a name of its own, and dispositions are also counted by
+//! route. No name or label holds text from a request.
+
+mod routes;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use policy::problem::Code;
 use policy::scope::ScopeKind;
+
+pub(crate) use self::routes::RouteNames;
+pub use self::routes::{RouteCounter, RouteName};
 
 /// What the filter did with a protected request. Access logs show the same names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,12 +142,21 @@ impl Usage {
 #[derive(Debug, Default)]
 pub struct Stats {
     pub counters: BTreeMap<Counter, u32>,
+    pub by_route: BTreeMap<RouteCounter, u32>,
     pub samples: Vec<(Histogram, u64)>,
 }
 
 impl Stats {
     pub fn count(&mut self, counter: Counter) {
         *self.counters.entry(counter).or_default() += 1;
+    }
+
+    /// Counts a request's disposition, in all and for its route.
+    pub(crate) fn count_on(&mut self, route: &Arc<RouteName>, counter: Counter) {
+        self.count(counter);
+        if let Some(counter) = RouteCounter::of(route, counter) {
+            *self.by_route.entry(counter).or_default() += 1;
+        }
     }
 
     pub fn event(&mut self, event: Event) {

@@ -7,7 +7,9 @@ mod tests;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ledger_protocol::{AttemptId, CallerDigest, CallerHash, Guard, GuardHash, KeyHash, Token};
+use ledger_protocol::{
+    AttemptId, CallerDigest, CallerHash, Guard, GuardHash, KeyHash, Labels, Token,
+};
 
 pub(crate) use self::codec::FORMAT;
 use crate::store::StoredPayload;
@@ -57,6 +59,8 @@ pub struct Reservation {
     pub caller: Option<CallerHash>,
     pub route: String,
     pub request_id: String,
+    /// The records of releases before 0.4.0 have none.
+    pub labels: Labels,
     /// The request ids of the first few attempts that were taken over.
     pub earlier_request_ids: Vec<String>,
     /// Why the attempt was abandoned, if it was.

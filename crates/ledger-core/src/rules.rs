@@ -188,6 +188,7 @@ fn first_reservation(request: &Reserve, now: Millis) -> Reservation {
         caller: request.caller,
         route: request.route.clone(),
         request_id: request.request_id.clone(),
+        labels: request.labels.clone(),
         earlier_request_ids: Vec::new(),
         cause: None,
         unused_lease: 0,
@@ -203,6 +204,7 @@ fn next_reservation(earlier: &Reservation, request: &Reserve) -> Reservation {
         // The earlier attempt stays protected, even if this one comes from an older filter.
         digest: next.digest.or_else(|| earlier.digest.clone()),
         guard: next.guard.or(earlier.guard),
+        labels: if next.labels.is_empty() { earlier.labels.clone() } else { next.labels },
         attempt: earlier.attempt.saturating_add(1),
         earlier_request_ids: request_ids.take(MAX_EARLIER_REQUEST_IDS).cloned().collect(),
         ..next

@@ -12,6 +12,7 @@
 
 mod caller;
 mod id;
+mod labels;
 pub mod limits;
 mod operation;
 mod outcome;
@@ -20,6 +21,7 @@ pub mod wire;
 
 pub use caller::{CallerDigest, Difference, Guard, GuardHash};
 pub use id::{AttemptId, CallerHash, KeyHash, RecordId, Token};
+pub use labels::Labels;
 pub use operation::{Command, Invalid, Operation, Reserve};
 pub use outcome::{Attempt, Failure, Outcome};
 pub use response::{Header, Payload, Response};

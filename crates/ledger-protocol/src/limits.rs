@@ -30,5 +30,10 @@ pub const MAX_FINGERPRINT_BYTES: usize = 64;
 /// A route, request id or cause.
 pub const MAX_NOTE_BYTES: usize = 256;
 
+/// The labels of one record, and the name and the value of each.
+pub const MAX_LABELS: usize = 4;
+pub const MAX_LABEL_NAME_BYTES: usize = 32;
+pub const MAX_LABEL_BYTES: usize = 128;
+
 /// A lease or a lifetime.
 pub const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);

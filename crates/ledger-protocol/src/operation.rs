@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use crate::limits::{MAX_DURATION, MAX_FINGERPRINT_BYTES, MAX_NOTE_BYTES, MAX_PAYLOAD_BYTES};
 use crate::{
-    AttemptId, CallerDigest, CallerHash, Guard, GuardHash, KeyHash, RecordId, Response, Token,
+    AttemptId, CallerDigest, CallerHash, Guard, GuardHash, KeyHash, Labels, RecordId, Response,
+    Token,
 };
 
 /// One command on one record.
@@ -70,6 +71,7 @@ pub struct Reserve {
     pub route: String,
     /// The proxy's `x-request-id`, for operators.
     pub request_id: String,
+    pub labels: Labels,
 }
 
 /// Input that breaks the protocol, with the cause. The text never quotes the input.
@@ -108,6 +110,7 @@ impl Operation {
                 }
                 check_duration("lease", reserve.lease)?;
                 check_duration("unknown_ttl", reserve.unknown_ttl)?;
+                reserve.labels.validate()?;
                 check_note("request_id", &reserve.request_id)
             }
             Command::Renew { lease, .. } => check_duration("lease", *lease),
@@ -136,10 +139,14 @@ fn check_duration(field: &str, duration: Duration) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Notes end up in text columns and on operators' terminals.
 fn check_note(field: &str, note: &str) -> Result<(), Invalid> {
-    if note.chars().any(char::is_control) {
+    check_text(field, note, MAX_NOTE_BYTES)
+}
+
+/// Notes and labels end up in text columns and on operators' terminals.
+pub(crate) fn check_text(field: &str, text: &str, limit: usize) -> Result<(), Invalid> {
+    if text.chars().any(char::is_control) {
         return Err(Invalid(format!("{field} holds a control character")));
     }
-    check_size(field, note.len(), MAX_NOTE_BYTES)
+    check_size(field, text.len(), limit)
 }

@@ -39,6 +39,7 @@ pub mod grpc;
 pub mod identity;
 pub mod key;
 pub mod key_header;
+pub mod labels;
 pub mod lookup;
 pub mod problem;
 pub mod record;

@@ -49,9 +49,7 @@ impl Route {
     ///
     /// It never holds the request's own path, which may carry a credential.
     pub fn label(&self) -> String {
-        let mut label = [&self.method, " ", &self.template.text()].concat();
-        label.truncate(label.floor_char_boundary(MAX_NOTE_BYTES));
-        label
+        label(&self.method, &self.template)
     }
 
     /// Whether the path has too many readings to try, so that this is only a route that it may
@@ -82,6 +80,12 @@ impl Route {
     pub fn endpoint(&self) -> &str {
         &self.endpoint
     }
+}
+
+fn label(method: &str, template: &Template) -> String {
+    let mut label = [method, " ", &template.text()].concat();
+    label.truncate(label.floor_char_boundary(MAX_NOTE_BYTES));
+    label
 }
 
 impl std::fmt::Debug for Route {
@@ -172,6 +176,15 @@ pub struct Table {
 impl Table {
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    /// The [`Route::label`] and the settings of each route that a request can be given.
+    pub fn protected(&self) -> impl Iterator<Item = (String, &Settings)> {
+        let rules =
+            self.rules.iter().filter_map(|rule| Some((&rule.template, &**rule.settings()?)));
+        rules.flat_map(|(template, settings)| {
+            settings.methods.iter().map(move |method| (label(method, template), settings))
+        })
     }
 
     pub(crate) fn new(rules: Vec<Rule>) -> Self {

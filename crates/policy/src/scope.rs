@@ -15,6 +15,7 @@ use std::fmt;
 
 use ledger_protocol::CallerDigest;
 
+pub(crate) use self::compare::CALLER_NAMES;
 pub use self::compare::CREDENTIALS;
 use self::guard::Remains;
 pub use self::guard::guard;

@@ -9,6 +9,7 @@ mod forward;
 mod headers;
 mod instance;
 mod key;
+mod labels;
 mod lookup;
 mod replay;
 pub(crate) mod scalar;
@@ -31,6 +32,8 @@ pub use self::headers::HeaderSettings;
 use self::headers::SET_HEADERS;
 pub use self::instance::{Hold, Ledger, Limits};
 pub use self::key::{KeySettings, Missing, Part, Parts, Pattern};
+use self::labels::LABELS;
+pub use self::labels::{LabelSettings, LabelSource};
 pub(crate) use self::lookup::KEY_PLACEHOLDER;
 pub use self::lookup::{LookupPath, LookupSettings};
 pub use self::replay::ReplaySettings;
@@ -168,6 +171,12 @@ settings! {
         /// replay.
         #[serde(default)]
         response_headers: HeaderSettings = (SET_HEADERS, Unset),
+
+        /// Up to four [labels](console.md#labels) by which operators find records, as in
+        /// `{"tenant": "header:x-tenant-id"}` or `{"org": "claim:org_id"}`. They are stored
+        /// readable and cut to 128 bytes. A source that may hold a credential or the key is refused.
+        #[serde(default)]
+        labels: LabelSettings = (LABELS, Unset),
 
         /// How a stored response is fitted to a retry.
         replay: ReplaySettings = (Object(&[ReplaySettings::FIELDS]), Unset),

@@ -11,7 +11,7 @@ mod resolve;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, bail, ensure};
-use ledger_protocol::{KeyHash, RecordId};
+use ledger_protocol::RecordId;
 
 use self::bulk::Item;
 use self::client::{Client, Connection};
@@ -19,6 +19,7 @@ use self::output::Output;
 use self::redact::Redaction;
 use self::resolve::Resolution;
 use crate::http::changes::{ChangeJson, DeleteParams};
+use crate::http::records::hashes::{caller_hash, key_hash};
 use crate::http::records::{ListParams, RecordJson};
 use crate::ledger::Phase;
 
@@ -45,7 +46,13 @@ enum Action {
     /// List records, oldest first
     List(Filter),
     /// Show one record
-    Show(Target),
+    Show {
+        #[command(flatten)]
+        target: Target,
+        /// Print its stored response as JSON. This needs an operator's token, and is logged
+        #[arg(long)]
+        response: bool,
+    },
     /// Settle an unknown record, or a file of them, as executed or not executed
     Resolve {
         /// The record's id, or only its hash
@@ -54,7 +61,7 @@ enum Action {
         #[command(flatten)]
         resolution: Resolution,
     },
-    /// Erase stored responses. Their requests still count as having run
+    /// Erase stored responses and labels. Their requests still count as having run
     Redact(Redaction),
     /// Forget a record, so that a retry runs again
     Delete {
@@ -78,8 +85,17 @@ struct Filter {
     #[arg(long, value_name = "NAME")]
     namespace: Option<String>,
     /// Only this caller's records: the `caller` that `keys show` gives, or user:ISSUER:SUBJECT
-    #[arg(long, value_parser = redact::caller)]
+    #[arg(long, value_parser = caller_hash)]
     caller: Option<String>,
+    /// Only records with this label
+    #[arg(long, value_name = "NAME=VALUE")]
+    label: Option<String>,
+    /// Only records of this route, such as "POST /orders/{id}/refunds" or /orders
+    #[arg(long)]
+    route: Option<String>,
+    /// Only records with an attempt that had this request id
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    request_id: Option<String>,
     /// Only records first reserved at least this long ago, such as 1h
     #[arg(long, value_name = "DURATION")]
     older_than: Option<humantime::Duration>,
@@ -95,11 +111,14 @@ struct Filter {
 }
 
 impl Filter {
-    fn scan(&self, client: &Client, key: Option<&str>) -> anyhow::Result<Vec<RecordJson>> {
+    fn scan(&self, client: &Client, key_hash: Option<String>) -> anyhow::Result<Vec<RecordJson>> {
         let params = ListParams {
             state: self.state,
             namespace: self.namespace.clone(),
-            key_hash: key.map(|key| hex::encode(KeyHash::of(key).0)),
+            key_hash,
+            label: self.label.clone(),
+            route: self.route.clone(),
+            request_id: self.request_id.clone(),
             caller: self.caller.clone(),
             older_than: self.older_than.map(|age| age.to_string()),
             newer_than: self.newer_than.map(|age| age.to_string()),
@@ -135,23 +154,13 @@ fn locate(client: &Client, record: &str) -> anyhow::Result<RecordId> {
     }
 }
 
-/// Reads a key as the filter reads its header: as a string of RFC 9651, or else bare.
-fn unquote(key: &str) -> String {
-    let key = key.trim();
-    match sfv::Parser::new(key).parse::<sfv::Item>().map(|item| item.bare_item) {
-        Ok(sfv::BareItem::String(inner)) => inner.into(),
-        _ => key.to_owned(),
-    }
-}
-
 impl Keys {
     pub fn run(self) -> anyhow::Result<()> {
         let (client, output) = (self.connection.open()?, self.output);
         match self.action {
             Action::Find { key, filter } => {
-                let key = unquote(&key);
-                ensure!(!key.is_empty(), "--key is empty");
-                let records = filter.scan(&client, Some(&key))?;
+                let hash = key_hash(&key).ok().context("--key is empty")?;
+                let records = filter.scan(&client, Some(hash))?;
                 output.list(&records)?;
                 ensure!(
                     !records.is_empty(),
@@ -163,7 +172,13 @@ impl Keys {
                 Ok(())
             }
             Action::List(filter) => output.list(&filter.scan(&client, None)?),
-            Action::Show(target) => output.record(&client.show(&locate(&client, &target.record)?)?),
+            Action::Show { target, response } => {
+                let id = locate(&client, &target.record)?;
+                if response {
+                    return output::response(&client.response(&id)?);
+                }
+                output.record(&client.show(&id)?)
+            }
             Action::Resolve { record, resolution } => {
                 let dry_run = resolution.dry_run;
                 if let Some(path) = &resolution.from_file {

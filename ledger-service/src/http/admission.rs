@@ -1,7 +1,7 @@
 //! Lets a call in, or refuses it at once: by its token, the calls in progress and the memory that
 //! their bodies hold.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, RwLockReadGuard};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -13,7 +13,7 @@ use ledger_protocol::{Invalid, Operation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::problem::{Code, Problem};
-use super::{Role, Service};
+use super::{Role, Service, Tokens, browser};
 use crate::ledger::Answers;
 
 /// How long a caller may take to send a body.
@@ -79,9 +79,14 @@ impl Admission {
 }
 
 impl Service {
+    pub(super) fn tokens(&self) -> RwLockReadGuard<'_, Tokens> {
+        self.tokens.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(super) fn authorize(&self, role: Role, headers: &HeaderMap) -> Result<Arc<str>, Problem> {
-        let tokens = self.tokens.read().unwrap_or_else(PoisonError::into_inner);
-        tokens.check(role, headers).inspect_err(|problem| self.count_refusal(problem))
+        let holder = self.tokens().check(role, headers);
+        let holder = holder.and_then(|holder| browser::check_origin(headers).map(|()| holder));
+        holder.inspect_err(|problem| self.count_refusal(problem))
     }
 
     /// Checks the caller's token, and only then reads a body of at most `limit` bytes.

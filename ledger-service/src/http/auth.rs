@@ -80,7 +80,10 @@ impl Tokens {
         match matching.filter(|it| it.role.shares_a_listener_with(role)) {
             None => Err(Problem::new(Code::Unauthorized, "this route does not take that token")),
             Some(token) if token.role == Role::Viewer && role == Role::Operator => {
-                Err(Problem::new(Code::Forbidden, "a viewer's token only reads"))
+                Err(Problem::new(
+                    Code::Forbidden,
+                    "a viewer's token only reads records, without their responses",
+                ))
             }
             Some(token) => Ok(Arc::clone(&token.name)),
         }

@@ -187,7 +187,7 @@ pub struct ChangeJson {
     pub redact: Option<RedactRequest>,
 }
 
-/// Drops the stored response, and keeps that the request ran.
+/// Drops the stored response and the labels. The record keeps its state.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RedactRequest {

@@ -4,7 +4,7 @@ use axum::Json;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 
-use super::{admin, batch, changes, operations, records};
+use super::{admin, batch, changes, operations, overview, records};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -24,6 +24,10 @@ use super::{admin, batch, changes, operations, records};
         operations::check,
         records::list,
         records::show,
+        records::response::response,
+        records::hashes::hashes,
+        overview::overview,
+        overview::whoami,
         changes::resolve,
         changes::delete,
         changes::many,

@@ -1,12 +1,15 @@
 //! One JSON route for each operation, for curl and for clients other than the filter.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use ledger_protocol::{CallerHash, Command, Invalid, KeyHash, Operation, Outcome, Reserve, Token};
+use ledger_protocol::{
+    CallerHash, Command, Invalid, KeyHash, Labels, Operation, Outcome, Reserve, Token,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -95,7 +98,7 @@ fn parse_token(text: &str) -> Result<Token, Invalid> {
 macro_rules! route {
     (
         $(#[doc = $doc:literal])* $name:ident, $path:literal,
-        $body:ident { $($(#[doc = $field_doc:literal])* $field:ident: $type:ident $(<$inner:ident>)?,)* }
+        $body:ident { $($(#[$($attribute:tt)+])* $field:ident: $type:ident $(<$($inner:ident),+>)?,)* }
         => $command:expr
     ) => {
         #[derive(Deserialize, ToSchema)]
@@ -103,7 +106,7 @@ macro_rules! route {
         struct $body {
             /// A namespace, `:` and 64 hex digits.
             record: String,
-            $($(#[doc = $field_doc])* $field: $type $(<$inner>)?,)*
+            $($(#[$($attribute)+])* $field: $type $(<$($inner),+>)?,)*
         }
 
         $(#[doc = $doc])*
@@ -146,6 +149,9 @@ route! {
         caller: Option<String>,
         route: Option<String>,
         request_id: Option<String>,
+        /// At most four values by name, by which operators find the record.
+        #[serde(default)]
+        labels: BTreeMap<String, String>,
     } => Command::Reserve(Reserve {
         token: parse_token(&token)?,
         fingerprint: hex_bytes("fingerprint", &fingerprint.unwrap_or_default())?.into(),
@@ -162,6 +168,7 @@ route! {
         key_hash: key_hash.map(|hash| hex_array("key_hash", &hash)).transpose()?.map(KeyHash),
         route: route.unwrap_or_default(),
         request_id: request_id.unwrap_or_default(),
+        labels: Labels { values: labels },
     })
 }
 

@@ -1,12 +1,14 @@
 //! The routes that read records.
 
+pub mod hashes;
+pub(super) mod response;
 mod view;
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query as QueryString, State};
 use axum::http::HeaderMap;
-use ledger_protocol::{CallerHash, KeyHash};
+use ledger_protocol::{CallerHash, KeyHash, Labels};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 pub use view::{PageJson, RecordJson};
@@ -28,12 +30,20 @@ pub struct ListParams {
     pub key_hash: Option<String>,
     /// The `caller` of a record: 32 hex digits.
     pub caller: Option<String>,
+    /// The request id of the present attempt, or of one that was taken over.
+    pub request_id: Option<String>,
+    /// A route such as `POST /orders/{id}/refunds`, with its method or without.
+    pub route: Option<String>,
+    /// `NAME=VALUE`.
+    pub label: Option<String>,
     /// A duration such as `1h`.
     pub older_than: Option<String>,
     /// A duration such as `1h`.
     pub newer_than: Option<String>,
     /// Reads every record, and believes no index.
     pub scan: Option<bool>,
+    /// Adds `rows_estimated` to the page, which on some stores takes a count of all rows.
+    pub estimate: Option<bool>,
     /// The `next` of the page before.
     pub cursor: Option<String>,
 }
@@ -60,14 +70,23 @@ pub(super) async fn list(
         hash: params.hash.map(|it| hex_array("hash", &it)).transpose()?,
         key_hash: params.key_hash.map(|it| hex_array("key_hash", &it)).transpose()?.map(KeyHash),
         caller: params.caller.map(|it| hex_array("caller", &it)).transpose()?.map(CallerHash),
+        request_id: params.request_id.map(|it| it.trim().to_owned()),
+        route: params.route.map(|it| it.trim().to_owned()),
+        label: params.label.as_deref().map(Labels::parse_one).transpose()?,
         older_than: params.older_than.map(|it| duration("older_than", &it)).transpose()?,
         newer_than: params.newer_than.map(|it| duration("newer_than", &it)).transpose()?,
         scan: params.scan.unwrap_or(false),
     };
     let page = service.ledger.list(&query, params.cursor.as_deref()).await?;
+    let rows_estimated = match params.estimate {
+        Some(true) => service.ledger.estimate(&query).await?,
+        _ => None,
+    };
     Ok(Json(PageJson {
         records: page.entries.into_iter().map(Into::into).collect(),
         next: page.next,
+        rows_read: page.rows_read,
+        rows_estimated,
     }))
 }
 

@@ -4,7 +4,6 @@ use ledger_protocol::{Outcome, RecordId};
 
 use super::{Entry, Ledger};
 use crate::plan::{ExpiryUpdate, MAX_FRUITLESS_STEPS, Plan, Verdict, contended};
-use crate::record::Record;
 use crate::rules::operator::{ExpectedAttempt, Intervention, Refusal, intervene};
 use crate::store::{Change, Reply, Step, StoreError};
 
@@ -121,7 +120,7 @@ impl Pending {
         let OperatorCommand { id, action, expected } = &self.command;
         let changed = intervene(&old, action, now)?;
         let before = Entry::new(id.clone(), &old, now).ok_or(Refusal::Absent)?;
-        if let Some(reservation) = before.record.as_ref().ok().and_then(Record::reservation) {
+        if let Some(reservation) = before.reservation() {
             expected.check(reservation)?;
         }
         if dry_run {

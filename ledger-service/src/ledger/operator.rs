@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Ledger;
-use crate::record::{Millis, Record, State, millis};
+use crate::record::{Millis, Record, Reservation, State, millis};
 use crate::rules::operator::Refusal;
 use crate::store::{Change, Reply, Row, Scope, StoreError};
 
@@ -56,6 +56,10 @@ impl Entry {
         Some(Self { id, phase, reserved_at, expires_at, record, now })
     }
 
+    pub fn reservation(&self) -> Option<&Reservation> {
+        self.record.as_ref().ok().and_then(Record::reservation)
+    }
+
     /// The time since the first attempt won.
     pub fn age(&self) -> Duration {
         Duration::from_millis((self.now - self.reserved_at).try_into().unwrap_or(0))
@@ -70,6 +74,12 @@ pub struct Query {
     pub hash: Option<[u8; 32]>,
     pub key_hash: Option<KeyHash>,
     pub caller: Option<CallerHash>,
+    /// The id of the present attempt, or of one that was taken over.
+    pub request_id: Option<String>,
+    /// The method and the template, or the template alone.
+    pub route: Option<String>,
+    /// A label's name and its value.
+    pub label: Option<(String, String)>,
     pub older_than: Option<Duration>,
     pub newer_than: Option<Duration>,
     /// Whether to read every record in place of an index.
@@ -91,7 +101,7 @@ impl Query {
     }
 
     fn matches(&self, entry: &Entry) -> bool {
-        let reservation = entry.record.as_ref().ok().and_then(Record::reservation);
+        let reservation = entry.reservation();
         let age = millis(entry.age());
         self.phase.is_none_or(|phase| phase == entry.phase)
             && self.namespace.as_deref().is_none_or(|name| name == &*entry.id.namespace)
@@ -100,13 +110,31 @@ impl Query {
                 .key_hash
                 .is_none_or(|hash| reservation.is_some_and(|it| it.key_hash == Some(hash)))
             && self.caller.is_none_or(|hash| reservation.is_some_and(|it| it.caller == Some(hash)))
+            && self.request_id.as_ref().is_none_or(|id| {
+                reservation
+                    .is_some_and(|it| it.request_id == *id || it.earlier_request_ids.contains(id))
+            })
+            && self
+                .route
+                .as_ref()
+                .is_none_or(|route| reservation.is_some_and(|it| is_on(it, route)))
+            && self.label.as_ref().is_none_or(|(name, value)| {
+                reservation.is_some_and(|it| it.labels.values.get(name) == Some(value))
+            })
             && self.older_than.is_none_or(|least| age >= millis(least))
             && self.newer_than.is_none_or(|most| age <= millis(most))
     }
 }
 
+fn is_on(reservation: &Reservation, route: &str) -> bool {
+    let template = reservation.route.split_once(' ').map(|(_method, template)| template);
+    reservation.route == route || template == Some(route)
+}
+
 pub struct Listing {
     pub entries: Vec<Entry>,
+    /// The rows of the store that this page has read, guards and tombstones included.
+    pub rows_read: usize,
     /// Where the scan goes on. A page may be empty and still have a next one.
     pub next: Option<String>,
 }
@@ -117,8 +145,18 @@ impl Ledger {
         let scan = self.store.timed(self.store.inner.scan(query.scope(), cursor, PAGE_ROWS));
         // Most searches have only a first page.
         let page = if cursor.is_none() { scan.await } else { self.throttled(scan).await }?;
+        let rows_read = page.rows.len();
         let entries = page.rows.into_iter().filter_map(|(id, row)| Entry::new(id, &row, page.now));
-        Ok(Listing { entries: entries.filter(|it| query.matches(it)).collect(), next: page.next })
+        let entries = entries.filter(|it| query.matches(it)).collect();
+        Ok(Listing { entries, rows_read, next: page.next })
+    }
+
+    /// About how many rows the whole scan reads, or `None` where it may follow an index.
+    pub async fn estimate(&self, query: &Query) -> Result<Option<u64>, StoreError> {
+        if query.scope() != Scope::All {
+            return Ok(None);
+        }
+        self.throttled(self.store.timed(self.store.inner.estimate())).await.map(Some)
     }
 
     async fn throttled<T>(&self, page: impl Future<Output = T>) -> T {

@@ -76,6 +76,7 @@ fn bad_input_is_named_and_changes_nothing() {
         ("reserve", json!({ "fingerprint": "00".repeat(65) }), "the limit is 64"),
         ("reserve", json!({ "key_hash": "00" }), "key_hash must have 32 hex digits"),
         ("reserve", json!({ "route": "a".repeat(257) }), "the limit is 256"),
+        ("reserve", json!({ "labels": { "a b": "c" } }), "a label's name is"),
         ("renew", json!({ "lease": "0s" }), "lease must be between"),
         ("abandon", json!({}), "missing field `cause`"),
         ("abandon", json!({ "cause": "a\nb" }), "cause holds a control character"),
@@ -126,7 +127,7 @@ fn the_openapi_document_names_each_route_on_its_own_listener() {
             routes += 1;
         }
     }
-    assert_eq!(routes, 15);
+    assert_eq!(routes, 19);
     for reference in references(&document) {
         assert!(document.pointer(reference).is_some(), "{reference} is not defined");
     }

@@ -26,6 +26,10 @@ fn each_listener_takes_only_its_own_tokens() {
     let operators = [
         ("GET", "/v1/records".into()),
         ("GET", one.clone()),
+        ("GET", format!("{one}/response")),
+        ("GET", "/v1/overview".into()),
+        ("GET", "/v1/whoami".into()),
+        ("POST", "/v1/hashes".into()),
         ("POST", format!("{one}/resolve")),
         ("DELETE", one),
         ("POST", "/v1/changes".into()),
@@ -189,4 +193,24 @@ fn help_shows_no_secret_from_the_environment() {
         let secrets = names.map(|name| (format!("IDEMPOTENCY_LEDGER_{name}"), "hush"));
         assert!(!succeed(program([command, "--help"]).envs(secrets)).contains("hush"));
     }
+}
+
+#[test]
+fn a_page_of_another_site_can_call_nothing_even_where_the_routes_are_open() {
+    let open = ["--allow-unauthenticated", "--allow-unauthenticated-operators"];
+    let ledger = Ledger::spawn(&mut serve_without_tokens("memory", &open));
+    ledger.api.lose(1, "key");
+    let resolve = format!("/v1/records/{}/resolve", record(1));
+    let verdict = r#"{"executed": true, "reason": "seen"}"#;
+    for (name, value) in [("origin", "https://elsewhere.example"), ("sec-fetch-site", "same-site")]
+    {
+        let refused = ledger.admin.with(name, value).post(&resolve, verdict);
+        refused.expect_problem(403, "forbidden", "X-Requested-With");
+        ledger.api.with(name, value).check(1).expect_problem(403, "forbidden", "X-Requested-With");
+    }
+    let page = ledger.admin.with("origin", "https://elsewhere.example");
+    let preflight = page.try_send("OPTIONS", &resolve, b"").unwrap();
+    assert!(!preflight.headers.contains_key("access-control-allow-origin"));
+    ledger.api.check(1).expect("unknown");
+    assert_eq!(page.with("x-requested-with", "console").post(&resolve, verdict).status, 204);
 }

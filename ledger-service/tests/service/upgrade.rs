@@ -45,6 +45,12 @@ fn roll(store: &str, owner: &str) {
         wait_for("the index to have both", || (found() == 3).then_some(()));
         assert_eq!(ledger.metric(r#"sweeps_total{result="failed"}"#), 0.0);
     }
+    // The old ledger serves a record that has labels, and keeps them as it completes it.
+    new.api.call("reserve", 7, 1, json!({ "labels": { "tenant": "acme" } })).expect("won");
+    old.api.reserve(7, 2).expect("in-flight");
+    old.api.call("complete", 7, 1, json!({ "response": created("labelled") })).expect("done");
+    assert_eq!(old.api.reserve(7, 2).json(), replay(created("labelled")));
+    assert!(succeed(&mut new.keys(&["list", "--label", "tenant=acme"])).contains(&record(7)));
     succeed(&mut new.free(2));
     old.api.check(2).expect("absent");
     assert!(!new.process.log().contains("cannot index"));

@@ -52,6 +52,7 @@ macro_rules! contract_suite {
             operators::resolving_as_not_executed_lets_a_retry_run
             operators::resolving_as_executed_replays
             operators::a_redacted_response_is_gone_and_its_request_never_runs_again
+            operators::labels_last_until_they_are_redacted
             operators::a_delete_defeats_the_owner
             operators::a_scan_finds_records_and_hides_tombstones
             operators::a_resolve_of_an_earlier_attempt_is_refused

@@ -161,6 +161,7 @@ pub fn reserve_with(owner: u32, change: impl FnOnce(&mut Reserve)) -> Command {
         key_hash: Some(KeyHash::of("key")),
         route: "POST /orders".into(),
         request_id: format!("request-{owner}"),
+        labels: Default::default(),
     };
     change(&mut reserve);
     Command::Reserve(reserve)

@@ -44,6 +44,7 @@ fn reserve_with(credential: u8, token: u8, change: impl FnOnce(&mut Reserve)) ->
         caller: None,
         route: String::new(),
         request_id: String::new(),
+        labels: Default::default(),
     };
     change(&mut reserve);
     Operation::new(id(credential), Command::Reserve(reserve))

@@ -1,6 +1,6 @@
 //! Stored format 1: how a record maps to a row. Later versions must keep reading it.
 
-use ledger_protocol::{CallerDigest, CallerHash, Failure, GuardHash, KeyHash, Token};
+use ledger_protocol::{CallerDigest, CallerHash, Failure, GuardHash, KeyHash, Labels, Token};
 use prost::Message;
 
 use super::{HeldGuard, Millis, Record, Reservation, State};
@@ -49,6 +49,8 @@ struct Detail {
     /// Only in the row of a guard, which also uses the number 19.
     #[prost(bytes = "vec", optional, tag = "18")]
     holder: Option<Vec<u8>>,
+    #[prost(message, optional, tag = "20")]
+    labels: Option<Labels>,
 }
 
 impl Record {
@@ -124,6 +126,7 @@ impl From<Reservation> for Detail {
             key_hash: reservation.key_hash.map(|hash| hash.0.to_vec()),
             route: reservation.route,
             request_id: reservation.request_id,
+            labels: Some(reservation.labels).filter(|labels| !labels.is_empty()),
             earlier_request_ids: reservation.earlier_request_ids,
             cause: reservation.cause,
             resolution: reservation.resolution,
@@ -152,6 +155,7 @@ impl Detail {
             key_hash: self.key_hash.map(fixed).transpose()?.map(KeyHash),
             route: self.route,
             request_id: self.request_id,
+            labels: self.labels.unwrap_or_default(),
             earlier_request_ids: self.earlier_request_ids,
             cause: self.cause,
             resolution: self.resolution,

@@ -35,6 +35,7 @@ fn format_1_reads_and_writes_the_same() {
         key_hash: Some(KeyHash(*b"key hash of 16 b")),
         route: "POST /orders".into(),
         request_id: "second".into(),
+        labels: Labels::default(),
         earlier_request_ids: vec!["first".into()],
         cause: Some("reset".into()),
         resolution: Some("seen".into()),
@@ -47,6 +48,17 @@ fn format_1_reads_and_writes_the_same() {
         assert_eq!(Record::from_row(&row(status, DETAIL), 20), Ok(None));
         assert_eq!(Row { revision: Revision(1), ..record.into_row() }, row(status, DETAIL));
     }
+}
+
+#[test]
+fn labels_are_an_addition_to_format_1() {
+    let labels =
+        b"\xa2\x01\x1f\x0a\x0c\x0a\x04plan\x12\x04gold\x0a\x0f\x0a\x06tenant\x12\x05caf\xc3\xa9";
+    let stored = row(201, &[DETAIL, labels].concat());
+    let record = Record::from_row(&stored, 0).unwrap().unwrap();
+    let expected = Labels::from_iter([("plan", "gold"), ("tenant", "café")]);
+    assert_eq!(record.reservation().unwrap().labels, expected);
+    assert_eq!(Row { revision: Revision(1), ..record.into_row() }, stored);
 }
 
 #[test]

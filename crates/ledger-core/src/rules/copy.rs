@@ -18,13 +18,8 @@ pub fn supersedes(source: &Record, target: &Record) -> bool {
         _ if follows(target, source) => false,
         _ if follows(source, target) => true,
         (State::Tombstone, State::Tombstone) => source.expires_at > target.expires_at,
-        // The response was redacted after an earlier copy.
-        (
-            State::Completed { reservation, payload: None, .. },
-            State::Completed { payload: Some(_), .. },
-        ) => target.reservation().is_some_and(|it| {
-            it.owner == reservation.owner && it.fingerprint == reservation.fingerprint
-        }),
+        _ if is_redaction_of(source, target) => true,
+        _ if is_redaction_of(target, source) => false,
         (State::Tombstone, _) | (_, State::Completed { .. }) => false,
         (_, State::Tombstone) | (State::Completed { .. }, _) => true,
         // A renewal moves the lease, and an abandon adds a cause.
@@ -44,6 +39,26 @@ pub fn guard_supersedes(source: &GuardRow, target: &GuardRow) -> bool {
         return source.taken_at > target.taken_at;
     }
     (source.generation, source.expires_at) > (target.generation, target.expires_at)
+}
+
+/// Whether `later` is the same attempt in the same state as `earlier`, less its response or labels.
+fn is_redaction_of(later: &Record, earlier: &Record) -> bool {
+    let (ours, theirs) = match (&later.state, &earlier.state) {
+        (State::Completed { reservation: ours, .. }, State::Completed { reservation, .. }) => {
+            (ours, reservation)
+        }
+        // A ledger that knows no labels drops them when it renews or abandons, which is no redaction.
+        (State::Reserved(ours), State::Reserved(theirs))
+            if ours.cause == theirs.cause
+                && (later.expires_at - earlier.expires_at).abs() <= CLEARLY_LATER =>
+        {
+            (ours, theirs)
+        }
+        _ => return false,
+    };
+    let is_bare = later.payload().is_none() && ours.labels.is_empty();
+    let had_more = earlier.payload().is_some() || !theirs.labels.is_empty();
+    is_bare && had_more && ours.owner == theirs.owner && ours.fingerprint == theirs.fingerprint
 }
 
 /// Whether `later` shows that the reservation in `earlier` has ended.

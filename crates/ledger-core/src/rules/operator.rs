@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ledger_protocol::Response;
+use ledger_protocol::{Labels, Response};
 
 use super::{bar, tombstone};
 use crate::record::{Millis, Record, Reservation, State, millis};
@@ -19,7 +19,7 @@ pub enum Intervention {
     Executed { response: Response, ttl: Option<Duration>, reason: String },
     /// Forgets the record. Only `force` deletes one that is in flight or unreadable.
     Delete { force: bool },
-    /// Drops the stored response, and keeps that the request ran.
+    /// Drops the stored response and the labels. The record keeps its state.
     Redact,
 }
 
@@ -79,15 +79,7 @@ pub fn intervene(row: &Row, action: &Intervention, now: Millis) -> Result<Record
         {
             return Err(Refusal::InFlight);
         }
-        (State::Completed { reservation, status, payload: Some(_) }, Intervention::Redact) => {
-            let state = State::Completed {
-                reservation: reservation.clone(),
-                status: *status,
-                payload: None,
-            };
-            return Ok(Record { state, ..record });
-        }
-        (_, Intervention::Redact) => return Err(Refusal::NothingStored),
+        (_, Intervention::Redact) => return redacted(&record).ok_or(Refusal::NothingStored),
         (State::Reserved(reservation), _) => reservation,
         (State::Completed { reservation, .. }, Intervention::Delete { .. }) => reservation,
         (State::Completed { .. }, _) => return Err(Refusal::Completed),
@@ -107,4 +99,18 @@ pub fn intervene(row: &Row, action: &Intervention, now: Millis) -> Result<Record
     };
     let kept = record.expires_at.max(now + RESOLVED_TTL);
     Ok(Record { state, expires_at: ttl.map_or(kept, |ttl| now + millis(ttl)), barred })
+}
+
+/// The record without its response and its labels, or `None` if it has neither.
+fn redacted(record: &Record) -> Option<Record> {
+    let reservation = record.reservation()?;
+    if record.payload().is_none() && reservation.labels.is_empty() {
+        return None;
+    }
+    let reservation = Reservation { labels: Labels::default(), ..reservation.clone() };
+    let state = match record.state {
+        State::Completed { status, .. } => State::Completed { reservation, status, payload: None },
+        State::Reserved(_) | State::Tombstone => State::Reserved(reservation),
+    };
+    Some(Record { state, expires_at: record.expires_at, barred: record.barred.clone() })
 }

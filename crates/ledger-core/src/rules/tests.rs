@@ -44,6 +44,7 @@ fn command(lifetime: u64, take_over: bool) -> impl Strategy<Value = Command> {
                 key_hash: None,
                 route: String::new(),
                 request_id: owner.to_string(),
+                labels: Default::default(),
             }),
         }
     })

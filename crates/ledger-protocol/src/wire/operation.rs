@@ -7,8 +7,8 @@ use prost::Message;
 
 use super::{fixed, millis};
 use crate::{
-    AttemptId, CallerDigest, CallerHash, Command, Guard, GuardHash, Invalid, KeyHash, Operation,
-    RecordId, Reserve, Response, Token,
+    AttemptId, CallerDigest, CallerHash, Command, Guard, GuardHash, Invalid, KeyHash, Labels,
+    Operation, RecordId, Reserve, Response, Token,
 };
 
 const RESERVE: u32 = 1;
@@ -68,6 +68,9 @@ pub(super) struct Item {
     guard: Option<Vec<u8>>,
     #[prost(uint64, tag = "22")]
     guard_ttl_ms: u64,
+    /// Encoded [`Labels`].
+    #[prost(bytes = "bytes", tag = "23")]
+    labels: Bytes,
 }
 
 impl From<&Operation> for Item {
@@ -97,6 +100,7 @@ impl From<&Operation> for Item {
                 key_hash: reserve.key_hash.map(|hash| hash.0.to_vec()),
                 route: reserve.route.clone(),
                 request_id: reserve.request_id.clone(),
+                labels: reserve.labels.encode_to_vec().into(),
                 ..base(RESERVE, Some(&reserve.token))
             },
             Command::Renew { token, lease } => {
@@ -154,6 +158,7 @@ pub(super) fn decode(encoded: Bytes) -> Result<Operation, Invalid> {
             caller: item.caller.map(|hash| fixed("caller", &hash)).transpose()?.map(CallerHash),
             route: std::mem::take(&mut item.route),
             request_id: item.request_id,
+            labels: Labels::from_bytes(item.labels)?,
         }),
         RENEW => Command::Renew { token: token()?, lease },
         COMPLETE => Command::Complete { token: token()?, response: response()?, ttl },

@@ -9,7 +9,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, Value};
 use super::*;
 use crate::{
     Attempt, AttemptId, CallerDigest, CallerHash, Command, Difference, Failure, Guard, GuardHash,
-    Header, KeyHash, Payload, RecordId, Reserve, Response, Token,
+    Header, KeyHash, Labels, Payload, RecordId, Reserve, Response, Token,
 };
 
 /// Also checks that the items of field 1, between them, use each field and each kind that they can.
@@ -61,13 +61,15 @@ fn operations() {
             key_hash: Some(KeyHash([b'k'; 16])),
             route: "r".into(),
             request_id: "i".into(),
+            labels: Labels::from_iter([("n", "v")]),
         })
     };
     let reserved = "kind: RESERVE fingerprint: 'f' lease_ms: 1 ttl_ms: 2 \
         key_hash: 'kkkkkkkkkkkkkkkk' route: 'r' request_id: 'i' \
         attempt_id: 'aaaaaaaaaaaaaaaa' caller: 'cccccccccccccccc' \
         digest { names: 'n' signature: '' authorization: 'a' without_cookies: 'w' } \
-        guard: 'gggggggggggggggggggggggggggggggg' guard_ttl_ms: 5";
+        guard: 'gggggggggggggggggggggggggggggggg' guard_ttl_ms: 5 \
+        labels { values { key: 'n' value: 'v' } }";
     let response = Response { status: 201, payload: Some("p".into()) };
     let (mut encoded, mut texts) = (Vec::new(), String::new());
     for (command, text) in [

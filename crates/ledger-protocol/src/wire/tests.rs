@@ -8,8 +8,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::limits::MAX_DURATION;
 use crate::{
-    AttemptId, CallerHash, Command, Failure, Header, KeyHash, Payload, RecordId, Reserve, Response,
-    Token,
+    AttemptId, CallerHash, Command, Failure, Header, KeyHash, Labels, Payload, RecordId, Reserve,
+    Response, Token,
 };
 
 const TOKEN: Token = Token([1; 16]);
@@ -44,13 +44,11 @@ fn paid() -> Response {
     created(Some(Payload { headers, body: "paid".into() }.to_bytes()))
 }
 
-#[test]
-fn version_1_operations() {
-    let (token, lease) = (TOKEN, Duration::from_secs(30));
-    let reserve = Reserve {
-        token,
+fn first_reserve() -> Reserve {
+    Reserve {
+        token: TOKEN,
         fingerprint: Bytes::from_static(b"\xf0\x0d"),
-        lease,
+        lease: Duration::from_secs(30),
         unknown_ttl: 7 * DAY,
         take_over: true,
         tentative: false,
@@ -63,9 +61,15 @@ fn version_1_operations() {
         key_hash: Some(KeyHash::of("abc-123")),
         route: "POST /orders".into(),
         request_id: "request-1".into(),
-    };
+        labels: Labels::default(),
+    }
+}
+
+#[test]
+fn version_1_operations() {
+    let (token, lease) = (TOKEN, Duration::from_secs(30));
     let operations = [
-        Command::Reserve(reserve),
+        Command::Reserve(first_reserve()),
         Command::Renew { token, lease },
         Command::Complete { token, response: paid(), ttl: DAY },
         Command::Complete { token, response: created(None), ttl: DAY },
@@ -77,6 +81,35 @@ fn version_1_operations() {
     let saved = fixture(include_str!("../../fixtures/v1/operations.hex"));
     assert_eq!(encode(&operations, put_operation), saved);
     assert_eq!(all_read(read_operations(saved)), operations);
+}
+
+fn labelled<N: Into<String>>(labels: impl IntoIterator<Item = (N, String)>) -> Operation {
+    on_record(Command::Reserve(Reserve { labels: Labels::from_iter(labels), ..first_reserve() }))
+}
+
+#[test]
+fn version_1_labels() {
+    let operations = [labelled([("tenant", "café".into()), ("plan", "gold".into())])];
+    let saved = fixture(include_str!("../../fixtures/v1/labels.hex"));
+    assert_eq!(encode(&operations, put_operation), saved);
+    assert_eq!(all_read(read_operations(saved)), operations);
+}
+
+#[test]
+fn labels_past_their_limits_are_refused() {
+    let read = |operation| read_operations(encode(&[operation], put_operation)).unwrap().remove(0);
+    let many = |count, size| labelled((0..count).map(|it| (format!("{it:032}"), "v".repeat(size))));
+    assert_eq!(read(many(4, 128)), Ok(many(4, 128)));
+    for (operation, cause) in [
+        (many(5, 1), "at most 4 labels"),
+        (many(1000, 1), "at most 4 labels"),
+        (many(1, 129), "the limit is 128"),
+        (many(1, 0), "is empty"),
+        (labelled([("a=b", "v".into())]), "a label's name"),
+        (labelled([("a", "v\n".into())]), "a control character"),
+    ] {
+        assert!(read(operation).unwrap_err().0.contains(cause), "{cause}");
+    }
 }
 
 #[test]
@@ -139,6 +172,7 @@ fn operation() -> impl Strategy<Value = Operation> {
                 want_payload,
                 key_hash,
                 route,
+                labels: rest.1.map(|it| ("tenant", hex::encode(it))).into_iter().collect(),
                 request_id,
             })
         }),

@@ -1,5 +1,8 @@
 //! Settings that are each valid but together cannot do what their author meant.
 
+use ledger_protocol::limits::MAX_LABELS;
+
+use crate::labels;
 use crate::mistake::{Fault, Mistake};
 use crate::settings::{Ledger, Limits, Missing, Settings};
 use crate::source::Source;
@@ -141,6 +144,18 @@ pub(super) fn find(settings: &Settings, ledger: &Ledger, limits: &Limits) -> Vec
         "forward.headers",
         "names a header that carries the key",
         "choose another name",
+    );
+    refuse_if(
+        settings.labels.sources().count() > MAX_LABELS,
+        "labels",
+        "has more than four, with those that it inherits",
+        r#"switch one off with """#,
+    );
+    refuse_if(
+        settings.labels.sources().any(|(_, source)| labels::is_private(source, settings)),
+        "labels",
+        "has a source that may hold a credential or the key, and labels are stored readable",
+        "use a header or a claim that only names the caller, such as header:x-tenant-id",
     );
     refuse_if(
         settings.grpc && !settings.forward.is_detached(),

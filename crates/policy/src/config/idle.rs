@@ -11,7 +11,7 @@ use super::layers::{self, Layers};
 use super::written_route;
 use crate::mistake::{Fault, Mistake};
 use crate::settings::shape::Object;
-use crate::settings::{Compared, Duplicate, Part, Settings};
+use crate::settings::{Compared, Duplicate, LabelSource, Part, Settings};
 use crate::source::Source;
 
 /// `routes` has the settings of each protected route, by its index. A setting in `defaults` is
@@ -122,6 +122,11 @@ fn unmet_condition(
                 && !layers.ends_signature_comparison(),
             "unless `authorization` is a source of the scope",
         ),
+        "scope.jwt.metadata"
+            if settings.labels.sources().any(|(_, it)| matches!(it, LabelSource::Claim(_))) =>
+        {
+            return None;
+        }
         "scope.jwt.metadata" | "scope.jwt.claims" => {
             let compares_claims = !scope.dropped.is_empty()
                 || scope.compare.iter().any(|it| !matches!(it, Compared::Header(_)));

@@ -22,7 +22,7 @@ use crate::source::{ScopeKind, Source};
 
 /// Headers that name a user or a tenant.
 #[rustfmt::skip]
-const NAMES: &[&str] = &[
+pub(crate) const CALLER_NAMES: &[&str] = &[
     "*user*", "*tenant*", "*account*", "*org", "*org-*", "*organization*", "*organisation*",
     "*project*", "*workspace*", "*merchant*", "*customer*", "*consumer*", "*shop", "*shop-id",
     "*shop-domain", "*client-id", "*team-id", "*company-id", "*impersonat*", "*on-behalf-of*",
@@ -105,7 +105,7 @@ impl Comparer<'_> {
         if scope.compare.iter().any(|item| matches!(item, Compared::Header(it) if it == name)) {
             return true;
         }
-        let names_a_caller = has(NAMES) && !(self.has_verified_jwt && has(TOKEN_PAYLOADS));
+        let names_a_caller = has(CALLER_NAMES) && !(self.has_verified_jwt && has(TOKEN_PAYLOADS));
         let is_listed = names_a_caller
             || (self.compares_credentials && has(CREDENTIALS))
             || is_in(&scope.compare);

@@ -13,6 +13,7 @@ use crate::http::changes::{ChangeJson, ChangesRequest};
 
 const UNCHANGED: &str = "unchanged";
 const FAILED: &str = "failed";
+const REDACTED: &str = "it keeps no response and no labels, and its request does not run again";
 
 pub struct Item {
     /// The line of the input file that this change comes from.
@@ -87,9 +88,7 @@ fn report(
         (None, Some(resolve)) => {
             (if dry_run { "would resolve" } else { "resolved" }, resolve::effect(&resolve).into())
         }
-        (None, None) => {
-            (if dry_run { "would redact" } else { "redacted" }, resolve::NOT_STORED.into())
-        }
+        (None, None) => (if dry_run { "would redact" } else { "redacted" }, REDACTED.into()),
         // An earlier run of the same command leads to these refusals, so they are no failures.
         (Some(ProblemJson { code, detail, .. }), _) => match (code.as_str(), executed) {
             ("completed" | "nothing-stored", _) | ("no-record", None | Some(false)) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use ledger_protocol::RecordId;
+use ledger_protocol::limits::MAX_PAYLOAD_BYTES;
 use ledger_protocol::wire::TOKEN_HEADER;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -17,12 +18,14 @@ use ureq::{Agent, Body};
 use url::Url;
 
 use crate::cli::security::secrets;
-use crate::http::ProblemJson;
 use crate::http::changes::{ChangesReply, ChangesRequest, DeleteParams, ResolveRequest};
 use crate::http::records::{ListParams, PageJson, RecordJson};
 use crate::http::server::crypto_provider;
+use crate::http::{ProblemJson, ResponseJson};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// JSON may spell each byte of the largest response with six.
+const MAX_RESPONSE_JSON_BYTES: u64 = 7 * MAX_PAYLOAD_BYTES as u64;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ledger")]
@@ -110,6 +113,12 @@ impl Client {
 
     pub fn show(&self, id: &RecordId) -> anyhow::Result<RecordJson> {
         Ok(self.call(Method::GET, &format!("records/{id}"), (), Vec::new())?.read_json()?)
+    }
+
+    pub fn response(&self, id: &RecordId) -> anyhow::Result<ResponseJson> {
+        let body = self.call(Method::GET, &format!("records/{id}/response"), (), Vec::new())?;
+        let json = body.into_with_config().limit(MAX_RESPONSE_JSON_BYTES).read_to_vec()?;
+        Ok(serde_json::from_slice(&json)?)
     }
 
     pub fn resolve(&self, id: &RecordId, request: &ResolveRequest) -> anyhow::Result<()> {

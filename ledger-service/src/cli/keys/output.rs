@@ -9,16 +9,18 @@ use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
 use super::bulk::Report;
+use crate::http::ResponseJson;
 use crate::http::records::RecordJson;
 
 const COLUMNS: [&str; 8] =
     ["record", "state", "reserved_at", "age", "route", "request_id", "status", "cause"];
 
-const FIELDS: [&str; 15] = [
+const FIELDS: [&str; 16] = [
     "record",
     "state",
     "route",
     "caller",
+    "labels",
     "request_id",
     "attempt",
     "earlier_request_ids",
@@ -79,6 +81,19 @@ impl Output {
     }
 }
 
+/// Prints JSON that `keys resolve --from-file` takes as a `response`.
+pub fn response(response: &ResponseJson) -> anyhow::Result<()> {
+    let mut text = String::new();
+    for letter in serde_json::to_string_pretty(response)?.chars() {
+        match letter {
+            // JSON allows these control characters, with which a body could steer a terminal.
+            '\u{7f}'..='\u{9f}' => text += &format!("\\u{:04x}", u32::from(letter)),
+            _ => text.push(letter),
+        }
+    }
+    write(&text)
+}
+
 fn write(text: &str) -> anyhow::Result<()> {
     let mut out = TabWriter::new(stdout());
     match writeln!(out, "{text}").and_then(|()| out.flush()) {
@@ -92,6 +107,8 @@ fn fields(record: &RecordJson) -> Value {
     let mut fields = json!(record);
     let age = humantime::format_duration(Duration::from_secs(record.age_seconds)).to_string();
     fields["age"] = age.split(' ').take(2).collect::<String>().into();
+    fields["labels"] =
+        record.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
     fields
 }
 

@@ -1,7 +1,6 @@
-//! `keys redact`: erases stored responses, by record or by caller.
+//! `keys redact`: erases stored responses and labels, by record or by caller.
 
 use anyhow::ensure;
-use ledger_protocol::CallerHash;
 
 use super::bulk::{self, Item};
 use super::client::Client;
@@ -9,6 +8,7 @@ use super::locate;
 use super::output::Output;
 use crate::http::changes::{ChangeJson, RedactRequest};
 use crate::http::records::ListParams;
+use crate::http::records::hashes::caller_hash;
 
 #[derive(clap::Args)]
 pub struct Redaction {
@@ -16,7 +16,7 @@ pub struct Redaction {
     #[arg(required_unless_present = "caller", conflicts_with_all = ["caller", "namespace"])]
     records: Vec<String>,
     /// Every record of this caller: the `caller` that `keys show` gives, or user:ISSUER:SUBJECT
-    #[arg(long, value_parser = caller)]
+    #[arg(long, value_parser = caller_hash)]
     caller: Option<String>,
     /// Only the caller's records in this namespace
     #[arg(long, value_name = "NAME")]
@@ -27,17 +27,6 @@ pub struct Redaction {
     /// Only say what would happen
     #[arg(long)]
     dry_run: bool,
-}
-
-/// Returns a caller's hash. The text is that hash, or the scope to compute it from.
-pub fn caller(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        hash if hash.len() == 32 && hex::decode(hash).is_ok() => Ok(hash.into()),
-        scope if scope.contains(':') => Ok(hex::encode(CallerHash::of(scope.as_bytes()).0)),
-        _ => Err(
-            "give the 32 hex digits that `keys show` has, or a scope such as user:ISSUER:SUBJECT",
-        ),
-    }
 }
 
 impl Redaction {

@@ -15,7 +15,7 @@ use crate::http::changes::ResolveRequest;
 use crate::http::{HeaderJson, ResponseJson};
 
 pub const RUNS_AGAIN: &str = "a retry runs the request again";
-pub const NOT_STORED: &str = "a retry does not run, and gets 409 response-not-stored";
+const NOT_STORED: &str = "a retry does not run, and gets 409 response-not-stored";
 
 #[derive(clap::Args)]
 pub struct Resolution {

@@ -1,5 +1,6 @@
 //! A record as operators see it. It shows no token, and nothing of a response but status and size.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -26,10 +27,17 @@ pub struct RecordJson {
     /// Stands for the caller's scope. Absent if there is none, or the first release stored it.
     pub caller: Option<String>,
     pub request_id: Option<String>,
+    /// Empty if the route has none, they were redacted, or a release before 0.4.0 stored the record.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
     /// Of the first few attempts that were taken over.
     pub earlier_request_ids: Vec<String>,
     /// Why the outcome is unknown, or the record unreadable.
     pub cause: Option<String>,
+    /// When an unknown record was abandoned, or else when its lease ended.
+    pub lost_at: Option<String>,
+    /// Why a completed record was unknown before, if the proxy gave a cause.
+    pub earlier_cause: Option<String>,
     /// The stored response's status.
     pub status: Option<u16>,
     /// The stored response's size. Absent when it was not kept.
@@ -45,6 +53,11 @@ pub struct PageJson {
     pub records: Vec<RecordJson>,
     /// The `cursor` of the next page. A page may be empty and still have one.
     pub next: Option<String>,
+    /// The rows of the store that this page has read, whether or not they match.
+    #[serde(default)]
+    pub rows_read: usize,
+    /// With `estimate=true`: about how many rows the whole scan reads, unless it may follow an index.
+    pub rows_estimated: Option<u64>,
 }
 
 fn timestamp(at: Millis) -> String {
@@ -72,6 +85,8 @@ impl From<Entry> for RecordJson {
             }
             _ => entry.record.as_ref().err().map(ToString::to_string),
         };
+        let lost = reservation.filter(|_| entry.phase == Phase::Unknown);
+        let completed = reservation.filter(|_| entry.phase == Phase::Completed);
         Self {
             record: entry.id.to_string(),
             state: entry.phase,
@@ -88,7 +103,10 @@ impl From<Entry> for RecordJson {
             earlier_request_ids: reservation
                 .map(|it| it.earlier_request_ids.clone())
                 .unwrap_or_default(),
+            labels: reservation.map(|it| it.labels.values.clone()).unwrap_or_default(),
             cause,
+            lost_at: lost.map(|reservation| timestamp(reservation.lost_at(entry.expires_at))),
+            earlier_cause: completed.and_then(|reservation| reservation.cause.clone()),
             status,
             stored_bytes: record.and_then(Record::payload).map(StoredPayload::size),
             resolution: reservation.and_then(|reservation| reservation.resolution.clone()),

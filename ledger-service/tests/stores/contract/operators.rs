@@ -4,7 +4,7 @@ use ledger_protocol::Command::Check;
 use ledger_protocol::Outcome::{
     Absent, Completed, Done, InFlight, Mismatch, NotOwner, Unknown, Won,
 };
-use ledger_protocol::{Failure, KeyHash, Response};
+use ledger_protocol::{Failure, KeyHash, Labels, Response};
 use ledger_service::ledger::{Phase, Query, Settings};
 use ledger_service::rules::operator::{ExpectedAttempt, Intervention, Refusal};
 use ledger_service::seal::KeyRing;
@@ -55,6 +55,29 @@ pub async fn a_redacted_response_is_gone_and_its_request_never_runs_again(replic
     assert_eq!(redact().await, Err(Refusal::NothingStored));
     let bare = Completed(Response { payload: None, ..response("secret") });
     replica.expect([(complete(1, "secret"), Done), (release(1), Done), (take_over(2), bare)]).await;
+}
+
+pub async fn labels_last_until_they_are_redacted(replica: Replica) {
+    let largest: Labels = (0..4).map(|name| (format!("{name:032}"), "é".repeat(64))).collect();
+    let labelled = |owner| {
+        reserve_with(owner, |it| {
+            (it.labels, it.lease, it.take_over) = (largest.clone(), BRIEF, true)
+        })
+    };
+    let query = || Query { label: largest.values.clone().pop_last(), ..Query::default() };
+    let found = async || replica.list(query()).await.len();
+    replica.expect([(labelled(1), WON), (abandon(1), Done)]).await;
+    assert_eq!(replica.list(query()).await[0].reservation().unwrap().labels, largest);
+    assert_eq!(intervene(&replica, Intervention::Redact).await, Ok(Phase::Unknown));
+    assert_eq!((found().await, replica.run(0, reserve(2)).await), (0, Unknown));
+
+    // The second takeover comes from a filter that knows no labels.
+    replica.until(0, labelled(2), Won { attempt: 2, guarded: false }).await;
+    replica.until(0, take_over(3), Won { attempt: 3, guarded: false }).await;
+    replica.expect([(complete(3, "paid"), Done)]).await;
+    assert_eq!(found().await, 1);
+    assert_eq!(intervene(&replica, Intervention::Redact).await, Ok(Phase::Completed));
+    assert_eq!(found().await, 0);
 }
 
 pub async fn a_delete_defeats_the_owner(replica: Replica) {

@@ -50,6 +50,7 @@ fn reserve(owner: u8, disproved: Option<AttemptId>) -> Command {
         caller: None,
         route: String::new(),
         request_id: owner.to_string(),
+        labels: Default::default(),
     })
 }
 

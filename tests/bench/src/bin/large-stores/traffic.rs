@@ -133,6 +133,7 @@ fn reserve(key: &KeyHash, ending: Ending) -> Command {
         key_hash: Some(*key),
         route: "POST /orders".into(),
         request_id: "00000000-0000-4000-8000-000000000000".into(),
+        labels: Default::default(),
     })
 }
 
