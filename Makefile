@@ -114,7 +114,7 @@ chart: ## Write the filter's JSON Schema into its chart again
 	.tools/helm/bin/python scripts/chart.py $(TARGET_DIR)/debug/idempotency-config
 
 check-istio: ## Install both charts in a real API server, with Istio's CRDs from the file ISTIO_CRDS
-	$(if $(wildcard $(ISTIO_CRDS)),,$(error set ISTIO_CRDS to a file of Istio's CRDs: see docs/istio.md))
+	$(if $(wildcard $(ISTIO_CRDS)),,$(error set ISTIO_CRDS to a file of Istio's CRDs: kubernetes/customresourcedefinitions.gen.yaml in the repository istio/api))
 	@scripts/install-tools helm kubernetes
 	cargo build --workspace --all-targets
 	ISTIO_CRDS="$(abspath $(ISTIO_CRDS))" $(SHIPPING_TESTS) cluster::$(ONLY)

@@ -1,7 +1,8 @@
 # Two Envoys, two ledgers, PostgreSQL and the demo backend. `make e2e` tests it. To try it:
 #   export LEDGER_TOKEN=$(openssl rand -hex 32) OPERATOR_TOKEN=$(openssl rand -hex 32)
 #   make filter && docker compose -f envoy/compose.yaml up --build
-# PostgreSQL's default password is for a demo. Its port is not published, and the others only on loopback.
+# The Envoys listen on ports 8080 and 8090, and only on loopback. PostgreSQL's port is not published, and its default
+# password is for a demo. A POSTGRES_PASSWORD of your own goes into a URL, so keep to letters, digits and `-`.
 
 x-locked-down: &locked-down
   read_only: true

@@ -73,8 +73,8 @@ settings! {
     /// The settings of one route, with everything that it inherits. Methods are in upper case, and
     /// header names in lower case.
     pub struct Settings {
-        /// `"observe"` never refuses, delays or replays. It counts what would have happened, and
-        /// protects nothing.
+        /// With `"observe"`, every request runs and nothing is protected. The filter counts what it
+        /// would have done, and stores responses for the time when it enforces.
         mode: Mode = (Choice(&["enforce", "observe"]), Default(r#""enforce""#)),
 
         /// Keeps apart services that share a ledger, so give each its own. It has 1 to 64 letters,
@@ -105,23 +105,20 @@ settings! {
         #[serde(deserialize_with = "scalar::deserialize_duration")]
         unknown_ttl: Duration = (Optional(&LIFETIME), Computed("The longer of 7 days and `ttl`")),
 
-        /// How long a reservation lasts unless renewed. Shorter shows a crashed proxy sooner, but
-        /// costs more renewals and lets a pause pass for a crash.
+        /// How long a reservation lasts unless it is renewed. A shorter lease reveals a crashed
+        /// proxy sooner, but may mistake a pause for a crash.
         #[serde(deserialize_with = "scalar::deserialize_duration")]
         lease: Duration = (duration(100, DAY), Default(r#""30s""#)),
 
         /// Backend statuses that are stored. It wins where the two lists overlap.
         store_statuses: Statuses = (STATUSES, Default(r#"["200-399"]"#)),
 
-        /// Backend statuses after which a retry runs again, as it does after a 503 with
-        /// `Retry-After` or [a redirect to another spelling](guarantee.md#redirects). An empty list
-        /// releases nothing, not even those. A status in neither list leaves the outcome unknown: a
-        /// 500 may follow the commit, and a framework answers 408 or 499 after it has cut off a
-        /// running handler. The backend's [`Idempotency-Outcome`](lookup.md#declaring-an-outcome)
-        /// overrides both.
+        /// Backend statuses after which a retry runs again. An empty list releases nothing. A
+        /// status in neither list leaves the outcome unknown. See [Error
+        /// statuses](backend.md#error-statuses).
         release_statuses: Statuses = (STATUSES, Default(r#"["400-407", "409-498"]"#)),
 
-        /// Protects [unary gRPC calls](grpc.md), which are otherwise refused.
+        /// Protects [unary gRPC calls](presets.md#unary-grpc).
         grpc: bool = (Flag, Default("false")),
 
         /// The gRPC statuses that are stored. It wins where the two lists overlap.
@@ -233,7 +230,7 @@ impl Settings {
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     Enforce,
-    /// The filter only counts. It never refuses, delays or replays.
+    /// The filter counts, and stores responses. It never refuses, delays or replays.
     Observe,
 }
 

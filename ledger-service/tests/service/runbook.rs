@@ -1,5 +1,5 @@
-//! Follows the runbook in `docs/operations.md`, by running its own commands in a shell. The steps
-//! that need an Envoy are among the end-to-end tests.
+//! Follows the runbook in `docs/unknown-outcomes.md`, by running its own commands in a shell. The
+//! steps that need an Envoy are among the end-to-end tests.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +11,7 @@ use crate::support::*;
 
 /// The page's `keys` commands, in order.
 fn commands() -> Vec<String> {
-    let page = read("docs/operations.md").replace("\\\n", " ");
+    let page = read("docs/unknown-outcomes.md").replace("\\\n", " ");
     page.lines()
         .filter(|line| line.starts_with("idempotency-ledger keys"))
         .map(Into::into)
@@ -71,7 +71,7 @@ fn follow(store: &str) {
         serde_json::from_slice(&std::fs::read(folder.path().join("unknown.json")).unwrap())
             .unwrap();
     let [first, second] = &left.as_array().unwrap()[..] else { panic!("{left}") };
-    let page = read("docs/operations.md");
+    let page = read("docs/unknown-outcomes.md");
     let verdicts = page.split("```json").nth(1).unwrap().split("```").next().unwrap();
     let mut verdicts = verdicts.to_owned();
     for (number, listed) in [(1, first), (2, second)] {

@@ -1,5 +1,5 @@
 //! The benchmark behind `make bench`. Progress goes to standard error, and the report, in Markdown,
-//! to standard output. `docs/performance.md` has the method.
+//! to standard output. `docs/evidence.md` has the method.
 
 mod backend;
 mod chart;

@@ -1,5 +1,5 @@
-//! Follows the lookup's part of the runbook in `docs/operations.md`, command by command, with the
-//! backend and the settings of `docs/lookup.md`.
+//! Follows the lookup's part of the runbook in `docs/unknown-outcomes.md`, command by command,
+//! with the backend and the settings of `docs/backend.md`.
 
 use std::process::Command;
 
@@ -39,8 +39,7 @@ fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
 
 #[test]
 fn mending_the_lookup_settles_a_blocked_key() {
-    let example =
-        |language| blocks("docs/lookup.md", "## Looking an outcome up", language).remove(0);
+    let example = |language| blocks("docs/backend.md", "## Answering lookups", language).remove(0);
     let (folder, port) = (Scratch::new(), free_port());
     let mut python = Command::new("python3");
     python
@@ -75,7 +74,7 @@ fn mending_the_lookup_settles_a_blocked_key() {
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
     };
-    let steps = blocks("docs/operations.md", "### First, get the lookup to answer", "sh");
+    let steps = blocks("docs/unknown-outcomes.md", "### First, get the lookup to answer", "sh");
     let [stats, ask, list] = &steps[..] else { panic!("{steps:?}") };
 
     let payment = case.post().bearer(PRIVATE).key(&key).json(r#"{"amount":42}"#);

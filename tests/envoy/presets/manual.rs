@@ -69,6 +69,20 @@ fn the_clients_page_retries_what_is_safe(case: &Case) {
     case.backend.assert_ran(6);
 }
 
+#[test]
+fn the_clients_page_knows_a_refusal_in_the_shape_of_a_preset() {
+    for (preset, status) in [("stripe", 502), ("repeatability", 500)] {
+        let key = json!({"headers": ["idempotency-key"], "first_sent": null});
+        let case = Case::start(with_defaults(json!({"preset": preset, "key": key})), "/manual");
+        let same_key = format!("operation['key'] = '{}'", fresh_key());
+        assert_eq!(send(&case, &same_key), "201");
+        assert_eq!(send(&case, &format!("{same_key}; operation['body'] = '[]'")), "unresolved");
+        case.backend.will(Answer::status(status));
+        assert_eq!(send(&case, ""), "unresolved");
+        case.backend.assert_ran(2);
+    }
+}
+
 case!(SHIPPED, once, the_clients_page_has_a_curl_that_runs_once);
 fn the_clients_page_has_a_curl_that_runs_once(case: &Case) {
     let home = Scratch::new();

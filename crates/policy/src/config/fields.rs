@@ -59,8 +59,7 @@ pub const DOCUMENT: &[Field] = &[
             max: 4096,
         },
         absent: Computed("Every path"),
-        about: "The protected paths: see [Routes](#routes). They are indexed, but a path with \
-            escapes or dot segments is tried against each.",
+        about: "The protected paths: see [Routes](#routes).",
     },
 ];
 

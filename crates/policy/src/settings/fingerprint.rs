@@ -54,7 +54,7 @@ settings! {
         /// and a final `*` matches any ending. Your list replaces this one.
         ignore_form: Vec<String> = (NAMES, Default(CSRF_FIELDS)),
 
-        /// Under which scopes [cookies are compared](#cookies).
+        /// Under which scopes [cookies are compared](callers.md#cookies).
         cookies: Cookies = (Choice(&["auto", "always"]), Default(r#""always""#)),
 
         /// Cookies that may change or be absent, written as in `ignore_form`. The default has those
@@ -69,7 +69,7 @@ settings! {
 
         /// Larger JSON is compared by its bytes, unless `ignore_json` or `echo_json` is set. Larger
         /// content of any type is hashed with BLAKE3. Parsing a megabyte [stalls a
-        /// worker](performance.md#large-bodies).
+        /// worker](evidence.md#large-bodies).
         max_parsed_bytes: usize = (Size { min: 1024, max: 1 << 30 }, Default("65536")),
 
         /// The hash function. `"sha512"` stores 32 bytes more for each record.

@@ -10,10 +10,9 @@ settings! {
     /// How a request reaches the backend.
     #[derive(PartialEq, Eq)]
     pub struct Forward {
-        /// The backend's cluster, or [before the router](placements.md) that of an internal
-        /// listener. The filter then makes the call itself, so it outlives a client that hangs up;
-        /// both bodies are buffered. Without it the request goes on inline and the response
-        /// streams.
+        /// The cluster that the filter calls for [detached
+        /// forwarding](how-it-works.md#detached-or-inline). Without it, requests are forwarded
+        /// inline.
         cluster: Option<String> = (Optional(&Text(scalar::cluster)), Unset),
 
         /// Headers to set on the filter's own call and on its lookups: `{"NAME": "property:A/B"}`
@@ -35,9 +34,8 @@ settings! {
         #[serde(deserialize_with = "scalar::deserialize_duration")]
         timeout: Duration = (duration(1, DAY), Default(r#""60s""#)),
 
-        /// The name under which [the backend gets the key](envoy.md#what-the-backend-gets). Set it
-        /// if a Go proxy or client behind the filter passes the request on, since Go resends a
-        /// bodyless POST that has either usual name.
+        /// The header in which the backend gets the key. Set it if there is [a Go proxy behind the
+        /// filter](backend.md#proxies-behind-the-filter).
         key_header: Option<String> = (
             Optional(&Text(scalar::key_header)),
             Computed("The client's header")

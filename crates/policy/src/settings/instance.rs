@@ -38,8 +38,8 @@ settings! {
         #[serde(default)]
         token_env: IgnoredAny = (Optional(&SecretEnv), Unset),
 
-        /// The header that carries the token. No JWT policy of a mesh takes
-        /// `idempotency-ledger-token` for its own.
+        /// The header that carries the token. Use `idempotency-ledger-token` where a mesh's JWT
+        /// policy reads `Authorization`.
         token_header: String = (
             Choice(&["authorization", TOKEN_HEADER]),
             Default(r#""authorization""#)
@@ -51,15 +51,13 @@ settings! {
     /// What one worker takes on before it refuses new protected requests.
     #[derive(Copy, PartialEq, Eq)]
     pub struct Limits {
-        /// Protected requests in progress on one Envoy worker, counting ledger writes that are not
-        /// yet acknowledged. Past it, or past their caller's
-        /// [share](guarantee.md#one-caller-against-the-others), new ones get 503 `overloaded`.
+        /// Protected requests in progress on one Envoy worker. Past this limit, or their caller's
+        /// [share](operations.md#memory) of it, new ones get 503 `overloaded`.
         max_requests: usize = (Count { min: 1, max: 1_000_000 }, Default("4096")),
 
-        /// Bytes of requests and responses held on one worker, with the same answer past it.
-        /// Responses to requests that have run may take it to eight times this, but to no more than
-        /// 512 MiB above it, and are then delivered but not stored. No less than any route's
-        /// `max_request_bytes` or `max_response_bytes`.
+        /// Bytes of requests and responses that one worker holds before new requests get 503.
+        /// Responses [may exceed it](operations.md#memory). It must be at least any route's
+        /// `max_request_bytes` and `max_response_bytes`.
         max_buffered_bytes: usize = (Size { min: 1, max: 1 << 30 }, Default("67108864")),
 
         /// How long a body that the filter reads may take to arrive. Past it the request gets 408,

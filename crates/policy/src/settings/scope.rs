@@ -47,7 +47,7 @@ settings! {
         /// UUID or ULID.
         guard: Guarding = (Choice(&["auto", "always", "never"]), Default(r#""auto""#)),
 
-        /// What a retry that is signed afresh gets: see [Signed requests](#signed-requests).
+        /// What a retry that is signed afresh gets: see [Signed requests](callers.md#signed-requests).
         signed: Signed = (
             Choice(&["separate", "refuse", "trust", "acknowledge"]),
             Default(r#""refuse""#)
