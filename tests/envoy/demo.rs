@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use e2e::manual::Page;
 use e2e::paths;
 use testkit::{Process, Scratch, Signal, free_port, wait_for};
 
@@ -63,6 +64,24 @@ fn the_printed_commands_show_a_replay_a_mismatch_a_recovery_and_a_lookup() {
     for port in ports {
         assert!(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err(), "{port} is still open");
     }
+}
+
+#[test]
+fn the_readme_shows_what_the_demo_answers() {
+    let readme = Page::read("README.md");
+    assert_eq!(readme.languages(), ["sh", "console"]);
+    let (ports, folder) = (PORTS.map(|_| free_port()), Scratch::new());
+    let mut demo = run(ports, &folder);
+    demo.wait_until("print its commands", |demo| demo.log().contains("Ctrl-C"));
+
+    let [console] = readme.blocks("console");
+    let (commands, shown): (Vec<_>, Vec<_>) = console.lines().partition(|it| it.starts_with("$ "));
+    let script: String = commands.iter().flat_map(|it| [&it[2..], "; echo\n"]).collect();
+    assert!(script.contains("127.0.0.1:8080/"), "{script}");
+    let output = output_of(&script.replace(":8080/", &format!(":{}/", ports[0])));
+    let is_other_header = |line: &&str| line.contains(": ") && !line.starts_with("idempotent-");
+    let printed = output.lines().filter(|line| !line.is_empty() && !is_other_header(line));
+    assert_eq!(Vec::from_iter(printed), shown);
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod http2;
 pub mod jwt;
 mod latch;
 mod ledger;
+pub mod manual;
 mod mode;
 pub mod neighbour;
 pub mod paths;
