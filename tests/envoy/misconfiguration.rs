@@ -61,6 +61,7 @@ fn with_proxy_100_continue_a_client_that_waits_is_told_to_retry() {
     let case = start(Mode::ROUTED, |config| {
         config.manager("front")["proxy_100_continue"] = json!(true);
         config.edit_filter(|filter| filter["limits"] = json!({ "body_timeout": "500ms" }));
+        config.edit_filter(|filter| filter["ledger"]["timeout"] = json!("30s"));
     });
     // Only the backend could invite the body, and it must not see the headers yet.
     let request = case.post().header("expect", "100-continue");

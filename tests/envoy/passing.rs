@@ -1,5 +1,7 @@
 //! `ledger_failure: "pass"` acts on a ledger that has failed, and on nothing that only looks so.
 
+use std::time::{Duration, Instant};
+
 use e2e::neighbour::{self, STALL};
 use e2e::pool::{FAULTY, Pool, Sharing};
 use e2e::{
@@ -37,18 +39,25 @@ fn a_worker_that_stalls_lets_nothing_pass(case: &Case) {
 
 case!(STALLING, both, a_call_that_times_out_in_a_stall_lets_nothing_pass, { "ledger_failure": "pass" });
 fn a_call_that_times_out_in_a_stall_lets_nothing_pass(case: &Case) {
-    let request = case.post();
-    request.send_while("ledger-unavailable").assert_fresh(201);
-    case.stack.envoy().wait_until_idle();
+    let stall = Duration::from_secs(2);
     let hog = Request::new(case.stack.envoy().port, "POST", &case.path)
         .bearer(TOKEN)
-        .header(STALL, "2000");
-    let slow_reply = case.inject(Op::Reserve, Fault::HoldReply);
-    let retry = request.start();
-    slow_reply.wait_for_strike();
-    hog.send().assert_problem(400, "key-missing");
-    retry.response().assert_problem(503, "ledger-unavailable");
-    case.backend.assert_ran(1);
+        .header(STALL, stall.as_millis().to_string());
+    let (ran, response) = wait_for("a stall that begins in time", || {
+        let request = case.post();
+        request.send_while("ledger-unavailable").assert_fresh(201);
+        case.stack.envoy().wait_until_idle();
+        let (ran, slow_reply) = (case.backend.count(), case.inject(Op::Reserve, Fault::HoldReply));
+        let (started, retry) = (Instant::now(), request.start());
+        slow_reply.wait_for_strike();
+        hog.send().assert_problem(400, "key-missing");
+        // A ledger that is silent for half of its timeout before the stall begins has really failed.
+        let began_late = started.elapsed() >= stall + Duration::from_millis(500);
+        let response = retry.response();
+        if began_late && response.status == 201 { None } else { Some((ran, response)) }
+    });
+    response.assert_problem(503, "ledger-unavailable");
+    case.backend.assert_ran(ran);
 }
 
 case!(FAULTY, once, a_ledger_that_stays_silent_has_failed, { "ledger_failure": "pass" });

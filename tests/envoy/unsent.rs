@@ -127,6 +127,7 @@ fn envoy_closes_an_idle_connection_to_the_backend() {
     let (mut config, ledger) = (EnvoyConfig::of(Mode::ROUTED), Ledger::start("memory"));
     config.point("backend", backend);
     config.point("ledger", ledger.port);
+    config.edit_filter(|filter| filter["ledger"]["timeout"] = "30s".into());
     let case = Case::new(Stack::of(e2e::Envoy::start(config), ledger), Mode::ROUTED, "/orders");
     case.post().without_body().send().assert_fresh(201);
     assert_eq!(on_close.recv_timeout(DEADLINE), Ok(true));

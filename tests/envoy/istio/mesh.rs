@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use e2e::{Case, Envoy, EnvoyConfig, Mode, Request, Stack, jwt, pool};
 use serde_json::{Value, json};
-use testkit::wait_for;
+use testkit::{Relay, wait_for};
 
 use super::istiod::{Proxy, list, merge, port_of};
 use super::neighbours::{self, LedgerSidecar, relay};
@@ -17,6 +17,8 @@ pub struct Mesh {
     pub proxy: Proxy,
     pub network: Network,
     pub neighbours: Envoy,
+    /// The connections of the caller's sidecar among the neighbours pass through this.
+    pub caller_link: Relay,
     pub stack: Arc<Stack>,
     /// Where callers can reach the proxy, as `proxy:PORT`, `SNI:PORT` or `hbone:PORT`. The first is the example's.
     doors: Vec<String>,
@@ -88,9 +90,12 @@ impl Mesh {
         let mut envoy = Envoy::spawn_with(config, |_, command| {
             command.args(["--concurrency", "2", "--drain-strategy", "immediate"]);
         });
+        let caller_link = Relay::to(network.port(&format!("web {}", doors[0])));
+        network.place(neighbours::CALLER_LINK, caller_link.port);
         let neighbours = neighbours::start(&network, release.place, &doors, LedgerSidecar::usual());
         envoy.wait_until_ready();
-        Self { release, proxy, network, neighbours, stack: Stack::of(envoy, ledger).into(), doors }
+        let stack = Stack::of(envoy, ledger).into();
+        Self { release, proxy, network, neighbours, caller_link, stack, doors }
     }
 
     pub fn replace_ledger_sidecar(&mut self, sidecar: &LedgerSidecar) {

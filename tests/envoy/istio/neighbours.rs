@@ -12,6 +12,9 @@ use super::release::{Place, ledger_policy};
 
 const CALLERS: [&str; 2] = ["web", "batch"];
 
+/// The address to which the caller's sidecar sends its requests.
+pub const CALLER_LINK: &str = "link:80";
+
 pub struct LedgerSidecar {
     /// The rules of its AuthorizationPolicy.
     rules: Value,
@@ -106,10 +109,9 @@ fn ztunnel() -> Value {
     listener
 }
 
-/// Its listener `front` is a caller's sidecar that retries after a per-try timeout, to the first of `doors`.
+/// Its listener `front` is a caller's sidecar that retries whenever its connection to [`CALLER_LINK`] is cut.
 pub fn start(network: &Network, place: Place, doors: &[String], sidecar: &LedgerSidecar) -> Envoy {
-    let retries =
-        json!({ "retry_on": "5xx,reset", "num_retries": 2000, "per_try_timeout": "0.1s" });
+    let retries = json!({ "retry_on": "5xx,reset", "num_retries": 2000 });
     let version = json!([{ "header": { "key": "x-version", "value": "v2" } }]);
     let mut listeners = vec![
         relay(
@@ -125,8 +127,7 @@ pub fn start(network: &Network, place: Place, doors: &[String], sidecar: &Ledger
         sidecar.listener(),
         ztunnel(),
     ];
-    let mut clusters =
-        vec![cluster("web", &format!("web {}", doors[0])), cluster("ledger", "127.0.0.1:7070")];
+    let mut clusters = vec![cluster("web", CALLER_LINK), cluster("ledger", "127.0.0.1:7070")];
     clusters.extend(["127.0.0.1:8080", "127.0.0.1:8082"].map(|pod| cluster(pod, pod)));
     for (caller, door) in CALLERS.iter().flat_map(|it| doors.iter().map(move |door| (it, door))) {
         let (listener, cluster) = tunnel(place, caller, door);

@@ -130,9 +130,20 @@ pub fn a_callers_sidecar_that_retries_gets_the_first_response(mesh: &Mesh, case:
     let answer = case.backend.will_hold(Answer::created().body("the first"));
     let client = mesh.order(case).port(mesh.neighbours.port).start();
     case.backend.wait_for(1);
-    wait_for("the caller's sidecar to retry a few times", || {
-        (mesh.neighbours.stat("cluster.web.upstream_rq_per_try_timeout") >= 3).then_some(())
-    });
+    let tries = || mesh.neighbours.stat("cluster.web.upstream_rq_total");
+    for _ in 0..3 {
+        // The proxy sees the connection close, just as when the sidecar's per-try timeout passes.
+        let sent = tries();
+        wait_for("the caller's sidecar to retry", || {
+            if tries() > sent {
+                return Some(());
+            }
+            mesh.caller_link.cut();
+            None
+        });
+        // A later request by the same way gives the retry the time to reach the filter.
+        mesh.order(&mesh.case()).send().assert_fresh(201);
+    }
     answer.open();
     let response = client.response();
     assert_eq!((response.status, &*response.text()), (201, "the first"));

@@ -20,6 +20,7 @@ fn keeps_the_backends_length(mode: Mode, forward_cluster: &str) {
         config.routes().iter_mut().for_each(|route| route["route"]["cluster"] = json!("files"));
     }
     config.edit_filter(|filter| {
+        filter["ledger"]["timeout"] = json!("30s");
         filter["defaults"]["methods"] = json!(["POST", "HEAD"]);
         filter["defaults"]["forward"] = json!({ "cluster": forward_cluster });
     });

@@ -89,7 +89,10 @@ fn no_later_try_passes_once_the_request_has_run() {
 
 #[test]
 fn only_the_first_try_passes_a_ledger_that_has_failed() {
-    let case = start(false, |_| ());
+    // The first try must not be given up before it has passed.
+    let case = start(false, |config| {
+        config.routes()[0]["route"]["retry_policy"]["per_try_timeout"] = json!("60s");
+    });
     case.stack.ledger().process.kill();
     case.backend.will(Answer::status(502));
     case.post().bearer("token").send().assert_problem(503, "ledger-unavailable");

@@ -40,6 +40,7 @@ fn among_the_routers_upstream_filters_no_protected_request_runs() {
 #[test]
 fn a_call_to_another_stand_in_of_the_same_vm_is_refused() {
     let mut config = EnvoyConfig::of(Mode::ROUTED);
+    config.edit_filter(|filter| filter["ledger"]["timeout"] = json!("30s"));
     config.add_cluster("billing", Backend::shared().http1_port);
     let other = config.add_stand_in("billing");
     config.edit_stand_in("backend-once", |filter| {

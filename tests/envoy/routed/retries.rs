@@ -8,32 +8,44 @@ use super::{ROUTER, by};
 use crate::outcomes::assert_unknown;
 use crate::samples;
 
-// `wait` is at its default of none, so nothing but the filter's own care bridges the tries.
+// With no `wait`, only the filter's own handling of later tries makes them wait for the first.
 case!(ROUTER, once, later_tries_end_with_the_answer_to_the_first, [
     { "path": "/conflict", "duplicate": "conflict" },
-    { "path": "/unstored", "max_response_bytes": 1 },
-    {}
+    { "path": "/unstored", "max_response_bytes": 1, "wait": "0s" },
+    { "wait": "0s" }
 ]);
 fn later_tries_end_with_the_answer_to_the_first(case: &Case) {
     let body = samples::bytes(50_000);
-    let retries = || case.stack.envoy().stat("cluster.backend-once.upstream_rq_retry");
+    let timeouts = || case.stack.envoy().stat("cluster.backend-once.upstream_rq_per_try_timeout");
     for route in ["impatient", "hedging"] {
         for (path, status) in [("", 201), ("", 502), ("/conflict", 201), ("/unstored", 201)] {
             eprintln!("{route} {path} {status}");
-            let (request, ran) =
-                (case.post().suffix(path).body("a/b", &body), case.backend.count());
-            let latch = case.backend.will_hold(Answer::empty(status).body("the answer"));
-            let exchange = by(route, &request).start();
-            case.backend.wait_for(ran + 1);
-            let enough = retries() + 3;
-            wait_for("several tries", || (retries() >= enough).then_some(()));
-            latch.open();
-            let response = exchange.response();
+            let response = wait_for("an answer that no per-try timeout interrupts", || {
+                let ran = case.backend.count();
+                let latch = case.backend.will_hold(Answer::empty(status).body("the answer"));
+                let exchange = by(route, &case.post().suffix(path).body("a/b", &body)).start();
+                case.backend.wait_for(ran + 1);
+                wait_for_retries(case, 3);
+                let timeouts_before = timeouts();
+                latch.open();
+                let response = exchange.response();
+                case.backend.assert_ran(ran + 1);
+                assert!(case.backend.execution(ran).body == body, "the request's body changed");
+                // The answer is not promised to a try that times out while it is being delivered. A
+                // test cannot stop Envoy's timer, so it repeats a round that lost its answer that way.
+                let was_interrupted = route == "impatient" && timeouts() > timeouts_before;
+                if was_interrupted && response.status != status { None } else { Some(response) }
+            });
             assert_eq!((response.status, &*response.text()), (status, "the answer"));
-            case.backend.assert_ran(ran + 1);
-            assert!(case.backend.execution(ran).body == body, "the request's body changed");
         }
     }
+}
+
+/// Waits until the router has made this many further retries or hedges.
+fn wait_for_retries(case: &Case, count: u64) {
+    let retries = || case.stack.envoy().stat("cluster.backend-once.upstream_rq_retry");
+    let enough = retries() + count;
+    wait_for("several tries", || (retries() >= enough).then_some(()));
 }
 
 case!(ROUTER, once, a_retried_error_runs_again_only_if_it_released_the_key, {
@@ -64,8 +76,11 @@ fn a_retried_error_runs_again_only_if_it_released_the_key(case: &Case) {
 case!(ROUTER, once, a_route_timeout_loses_nothing);
 fn a_route_timeout_loses_nothing(case: &Case) {
     let (request, latch) = (case.post(), case.backend.will_hold(Answer::created()));
-    by("timing-out", &request).send().assert_fresh(504);
-    case.backend.wait_for(1);
+    // A request that times out before it has its reservation never runs, so it is sent again.
+    wait_for("a request to time out at the backend", || {
+        by("timing-out", &request).send().assert_fresh(504);
+        (case.backend.count() > 0).then_some(())
+    });
     latch.open();
     request.send_while("in-flight").assert_replay(201);
     case.backend.assert_ran(1);

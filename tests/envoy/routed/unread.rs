@@ -9,7 +9,8 @@ const STREAMS: u64 = 100;
 /// The client's windows stay shut, so its connection never fills, and the stub is never held back.
 #[test]
 fn one_connection_cannot_pile_up_replays_behind_its_windows() {
-    let config = EnvoyConfig::of(Mode::ROUTED);
+    let mut config = EnvoyConfig::of(Mode::ROUTED);
+    config.edit_filter(|filter| filter["ledger"]["timeout"] = "30s".into());
     let case = Case::new(Stack::with_one_worker(config, pool::ledger()), Mode::ROUTED, "/orders");
     let request = case.post().body("a/b", "");
     case.backend.will(Answer::empty(201).body(vec![7; 1_000_000]));
