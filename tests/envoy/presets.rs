@@ -13,7 +13,7 @@ mod webhooks;
 use std::io::Write;
 use std::process::Command;
 
-use e2e::{Case, EnvoyConfig, Mode, paths};
+use e2e::{Answer, Case, EnvoyConfig, Mode, paths};
 use serde_json::{Value, json};
 
 /// `envoy/envoy.yaml` with these settings in place of its preset.
@@ -32,6 +32,25 @@ fn with_defaults(defaults: Value) -> EnvoyConfig {
 /// A webhook delivery with a signature, and with neither a credential nor a key yet.
 fn delivery(case: &Case) -> e2e::Request {
     case.post().anonymous().without_key().header("x-signature", "1")
+}
+
+/// Has the backend answer with all of these headers, and asserts that a replay lacks the `dropped`
+/// ones and has the `kept` one.
+#[track_caller]
+fn assert_replay_drops(case: &Case, dropped: &[&str], kept: (&str, &str)) {
+    let (kept_name, kept_value) = kept;
+    let mut answer = Answer::created().header(kept_name, kept_value);
+    for name in dropped {
+        answer = answer.header(name, "1");
+    }
+    case.backend.will(answer);
+    let request = case.post();
+    let (first, replay) = (request.send().assert_fresh(201), request.send().assert_replay(201));
+    for name in dropped {
+        assert_eq!(first.headers.get(name), Some("1"), "{name}");
+        assert_eq!(replay.headers.get(name), None, "{name}");
+    }
+    assert_eq!(replay.headers.get(kept_name), Some(kept_value));
 }
 
 /// `content` as `gzip` writes it at the time `mtime`.

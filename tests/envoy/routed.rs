@@ -13,8 +13,11 @@ mod stub;
 mod unread;
 
 use e2e::pool::{self, Pool, Sharing};
-use e2e::{Request, Stack};
+use e2e::{
+    Backend, EnvoyConfig, Ledger, Mode, Reloadable, Request, Service, Stack, TOKEN, fresh_key,
+};
 use serde_json::{Value, json};
+use testkit::DEADLINE;
 
 /// Each of these is a route to the stand-in, which a request picks with [`by`].
 fn actions() -> Value {
@@ -27,7 +30,7 @@ fn actions() -> Value {
         "retrying": { "retry_policy": { "retry_on": "5xx,reset,retriable-4xx", "num_retries": 3 } },
         "impatient": { "retry_policy": slow },
         "hedging": { "retry_policy": slow, "hedge_policy": { "hedge_on_per_try_timeout": true } },
-        "timing-out": { "timeout": "2s" },
+        "timing-out": { "timeout": "0.5s" },
         "rewriting": {
             "regex_rewrite": { "pattern": { "regex": "^/v[12]" }, "substitution": "" },
             "host_rewrite_literal": "inside.test",
@@ -63,4 +66,28 @@ static ROUTER: Pool = Pool::new(Sharing::Alone, |mut config| {
 
 fn by(route: &str, request: &Request) -> Request {
     request.header("x-test-route", route)
+}
+
+/// The shipped file in an Envoy that can be reloaded. No drain ends while a test runs.
+struct ReloadableStack {
+    proxy: Reloadable,
+    backend: Service,
+    _ledger: Ledger,
+}
+
+impl ReloadableStack {
+    fn start() -> Self {
+        let (ledger, mut config) = (Ledger::start("memory"), EnvoyConfig::of(Mode::ROUTED));
+        config.point("backend", Backend::shared().http1_port);
+        config.point("ledger", ledger.port);
+        config.edit_filter(|filter| filter["ledger"]["timeout"] = json!("30s"));
+        let proxy = Reloadable::start(config, 10 * DEADLINE);
+        Self { proxy, backend: Backend::shared().new_service(), _ledger: ledger }
+    }
+
+    /// A protected request with a fresh key.
+    fn post(&self) -> Request {
+        let request = Request::new(self.proxy.envoy.port, "POST", "/orders");
+        self.backend.address(&request).bearer(TOKEN).key(fresh_key()).json("{}")
+    }
 }

@@ -1,10 +1,10 @@
 //! Naming one more thing in a later layer never drops a protection.
 
 use e2e::pool::{SHARED, SHIPPED};
-use e2e::{Answer, Case, case, fresh_key};
+use e2e::{Case, case, fresh_key};
 use serde_json::json;
 
-use super::{delivery, with_defaults};
+use super::{assert_replay_drops, delivery, with_defaults};
 use crate::doctor::tool;
 
 #[test]
@@ -36,18 +36,7 @@ case!(SHIPPED, once, dropped_headers_add_up_and_can_be_taken_back, {
 });
 fn dropped_headers_add_up_and_can_be_taken_back(case: &Case) {
     let dropped = ["x-debug", "set-cookie", "access-token", "x-ratelimit-remaining"];
-    let answer = Answer::created().header("x-ratelimit-limit", "9");
-    case.backend.will(dropped.iter().fold(answer, |answer, name| answer.header(name, "1")));
-    let request = case.post();
-    let (first, replay) = (request.send().assert_fresh(201), request.send().assert_replay(201));
-    for name in dropped {
-        assert_eq!(
-            (first.headers.get(name), replay.headers.get(name)),
-            (Some("1"), None),
-            "{name}"
-        );
-    }
-    assert_eq!(replay.headers.get("x-ratelimit-limit"), Some("9"));
+    assert_replay_drops(case, &dropped, ("x-ratelimit-limit", "9"));
 }
 
 case!(SHARED, once, a_header_beside_a_preset_is_the_key, {

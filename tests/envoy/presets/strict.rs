@@ -3,7 +3,7 @@
 use e2e::pool::{SHARED, SHIPPED};
 use e2e::{Answer, Case, PRIVATE, case, fresh_key};
 
-use super::gzipped;
+use super::{assert_replay_drops, gzipped};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 
@@ -114,18 +114,7 @@ case!(SHIPPED, once, credentials_and_counters_are_not_replayed);
 fn credentials_and_counters_are_not_replayed(case: &Case) {
     let dropped =
         ["set-cookie", "access-token", "x-csrf-token", "x-ratelimit-remaining", "ratelimit"];
-    let answer = Answer::created().header("location", "/1");
-    case.backend.will(dropped.iter().fold(answer, |answer, name| answer.header(name, "1")));
-    let request = case.post();
-    let (first, replay) = (request.send().assert_fresh(201), request.send().assert_replay(201));
-    for name in dropped {
-        assert_eq!(
-            (first.headers.get(name), replay.headers.get(name)),
-            (Some("1"), None),
-            "{name}"
-        );
-    }
-    assert_eq!(replay.headers.get("location"), Some("/1"));
+    assert_replay_drops(case, &dropped, ("location", "/1"));
 }
 
 case!(SHIPPED, once, a_key_id_alone_never_gets_a_response);

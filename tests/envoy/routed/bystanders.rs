@@ -3,12 +3,11 @@
 use std::io::{self, Read};
 use std::sync::mpsc;
 
-use e2e::{
-    Answer, Backend, Case, Change, EnvoyConfig, Latch, Ledger, Mode, Reloadable, Request, Stack,
-    TOKEN, fresh_key, plain,
-};
+use e2e::{Answer, Case, Change, EnvoyConfig, Latch, Ledger, Mode, Stack, plain};
 use serde_json::json;
 use testkit::DEADLINE;
+
+use super::ReloadableStack;
 
 /// Envoy closes an HTTP/2 connection on which 250 requests were cancelled within their first second.
 const CANCELLATIONS: usize = 300;
@@ -94,21 +93,14 @@ fn hedges_that_lose_fail_no_other_request() {
 
 #[test]
 fn a_request_that_the_filter_holds_outlasts_a_new_stub() {
-    let (ledger, backend) = (Ledger::start("memory"), Backend::shared().new_service());
-    let mut config = EnvoyConfig::of(Mode::ROUTED);
-    config.point("backend", Backend::shared().http1_port);
-    config.point("ledger", ledger.port);
-    config.edit_filter(|filter| filter["ledger"]["timeout"] = json!("30s"));
-    let mut proxy = Reloadable::start(config, 10 * DEADLINE);
-    let post = backend.address(&Request::new(proxy.envoy.port, "POST", "/orders")).bearer(TOKEN);
-
-    let latch = backend.will_hold(Answer::created());
-    let held = post.key(fresh_key()).json("{}").start();
-    backend.wait_for(1);
-    proxy.reload(Change::Inner);
+    let mut stack = ReloadableStack::start();
+    let latch = stack.backend.will_hold(Answer::created());
+    let held = stack.post().start();
+    stack.backend.wait_for(1);
+    stack.proxy.reload(Change::Inner);
     // The old stub answers with GOAWAY, and some of these come to the held request's worker.
     for _ in 0..30 {
-        post.key(fresh_key()).json("{}").send().assert_fresh(201);
+        stack.post().send().assert_fresh(201);
     }
     latch.open();
     held.response().assert_fresh(201);

@@ -3,28 +3,24 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use e2e::{Backend, Change, EnvoyConfig, Ledger, Mode, Reloadable, Request, TOKEN, fresh_key};
-use serde_json::json;
-use testkit::{DEADLINE, wait_for};
+use e2e::{Change, fresh_key};
+use testkit::wait_for;
+
+use super::ReloadableStack;
 
 const CLIENTS: usize = 16;
 const REPLACEMENTS: usize = 5;
 
 #[test]
 fn every_request_gets_its_answer() {
-    let (ledger, backend) = (Ledger::start("memory"), Backend::shared().new_service());
-    let mut config = EnvoyConfig::of(Mode::ROUTED);
-    config.point("backend", Backend::shared().http1_port);
-    config.point("ledger", ledger.port);
-    config.edit_filter(|filter| filter["ledger"]["timeout"] = json!("30s"));
-    let mut proxy = Reloadable::start(config, 10 * DEADLINE);
-    let post = backend.address(&Request::new(proxy.envoy.port, "POST", "/orders")).bearer(TOKEN);
+    let mut stack = ReloadableStack::start();
+    let (post, backend) = (stack.post(), stack.backend.clone());
 
     let is_done = AtomicBool::new(false);
     let client = || {
         let mut responses = Vec::new();
         while !is_done.load(Ordering::Relaxed) {
-            responses.push(post.key(fresh_key()).json("{}").send());
+            responses.push(post.key(fresh_key()).send());
         }
         responses
     };
@@ -38,7 +34,7 @@ fn every_request_gets_its_answer() {
         let replacing = scope.spawn(|| {
             for _ in 0..REPLACEMENTS {
                 let_requests_run();
-                proxy.reload(Change::Inner);
+                stack.proxy.reload(Change::Inner);
             }
             let_requests_run();
         });

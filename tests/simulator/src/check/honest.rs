@@ -8,7 +8,7 @@ use ledger_core::record::State;
 
 use super::{Verdict, ensure};
 use crate::caller::Guard;
-use crate::history::{Answer, History, Key, Ms, Request, Verb, Version};
+use crate::history::{Answer, History, Key, Ms, Request, Version};
 
 pub fn check(history: &History) -> Verdict {
     for (id, request) in history.requests.iter().enumerate() {
@@ -69,8 +69,6 @@ fn rivals<'a>(
 /// Whether its record has stood ever since an earlier try ran under it.
 fn retries_a_standing_run(history: &History, request: &Request, answered_at: Ms) -> bool {
     let key = request.intent.key;
-    // One write can hold a release and the next reserve, so the writes alone may show no gap.
-    let unreleased = history.requests_for(key).filter(|(_, earlier)| !earlier.asked(Verb::Release));
-    let mut forwards = unreleased.filter_map(|(_, earlier)| earlier.protected());
+    let mut forwards = history.requests_for(key).filter_map(|(_, earlier)| earlier.protected());
     forwards.any(|it| it.at < request.sent_at && history.stood(key, it.at, answered_at))
 }
