@@ -1,4 +1,4 @@
-//! `doctor`: what in a proxy's configuration would break the promise, or block keys needlessly.
+//! `doctor` finds what in a proxy's configuration would break the promise, or block keys needlessly.
 //!
 //! Invariant: a finding quotes names, such as those of clusters, routes and headers, and no other value.
 
@@ -31,14 +31,15 @@ use crate::proxy::Proxy;
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    instances: Vec<Found>,
+    instances: Vec<InstanceSummary>,
     findings: Vec<Finding>,
+    /// The code, path and detail of each finding, so that none is reported twice.
     #[serde(skip)]
-    known: HashSet<(&'static str, String, String)>,
+    reported: HashSet<(&'static str, String, String)>,
 }
 
 #[derive(Serialize)]
-struct Found {
+struct InstanceSummary {
     placement: &'static str,
     path: String,
     line: usize,
@@ -58,13 +59,13 @@ pub fn examine(document: &Document) -> Result<Report, String> {
     let mut report = Report::default();
     let mesh = Mesh::of(document);
     let instances = Instance::all(&proxy, &mut report);
-    setup::of_file(document, &proxy, &instances, &mut report);
+    setup::check_file(document, &proxy, &instances, &mut report);
     copies::check(&proxy, &mut report);
     around::check(&instances, &mut report);
     for instance in &instances {
         let entry = &instance.filter().entry;
         let (placement, path, line) = (instance.placement(), entry.to_string(), entry.line());
-        report.instances.push(Found { placement, path, line });
+        report.instances.push(InstanceSummary { placement, path, line });
         setup::check(instance, &mut report);
         chain::check(instance, &instances, &mut report);
         if mesh.is_none() || !mesh::calls_the_chosen_cluster(instance) {
@@ -90,7 +91,7 @@ pub fn examine(document: &Document) -> Result<Report, String> {
 impl Report {
     fn add(&mut self, code: &'static Code, at: &At<'_>, detail: impl Into<String>) {
         let (path, detail) = (at.to_string(), detail.into());
-        if self.known.insert((code.code, path.clone(), detail.clone())) {
+        if self.reported.insert((code.code, path.clone(), detail.clone())) {
             self.findings.push(Finding { code: *code, path, line: at.line(), detail });
         }
     }
@@ -99,7 +100,7 @@ impl Report {
         self.findings.iter().filter(|finding| finding.code.level == Level::Error).count()
     }
 
-    /// Each error in one line.
+    /// Returns each error as one line.
     pub fn error_lines(&self) -> impl Iterator<Item = String> {
         let errors = self.findings.iter().filter(|finding| finding.code.level == Level::Error);
         errors.map(|Finding { code, detail, .. }| {
@@ -107,14 +108,16 @@ impl Report {
         })
     }
 
-    /// The tally, and the code of each kind of finding.
+    /// Returns the tally, and the code of each kind of finding.
     pub fn summary(&self) -> String {
         let codes: BTreeSet<_> = self.findings.iter().map(|it| it.code.code).collect();
-        let colon = if codes.is_empty() { "" } else { ": " };
-        format!("{}{colon}{}", self.tally(), Vec::from_iter(codes).join(", "))
+        if codes.is_empty() {
+            return self.tally();
+        }
+        format!("{}: {}", self.tally(), Vec::from_iter(codes).join(", "))
     }
 
-    /// The numbers of errors and of warnings, in words.
+    /// Counts the errors and the warnings, as in `1 error, 2 warnings`.
     fn tally(&self) -> String {
         let count = |count, word| format!("{count} {word}{}", if count == 1 { "" } else { "s" });
         let errors = self.errors();
@@ -124,9 +127,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Found { placement, path, line } in &self.instances {
+        for InstanceSummary { placement, path, line } in &self.instances {
             match line {
-                // What `--values` has added to the dump stands in no line of it.
+                // A filter that `--values` has added has no line in the dump.
                 0 => writeln!(f, "filter, {placement}: would be at {path}")?,
                 _ => writeln!(f, "filter, {placement}: {path} (line {line})")?,
             }

@@ -1,8 +1,8 @@
-//! The ways to a protected handler that lead around the filter, or to another record.
+//! Finds the routes to a protected handler that bypass the filter, or that give a request another record.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use policy::route::Route as Under;
+use policy::route::Route as PolicyRoute;
 
 use super::instance::{Hop, Instance, Owner};
 use super::{Report, codes};
@@ -16,7 +16,7 @@ pub fn check<'a>(all: &[Instance<'a>], report: &mut Report) {
     let routes =
         proxy.managers.iter().flat_map(|it| it.routes.iter().map(move |route| (it, route)));
     let for_grpc: Vec<_> = routes.filter(|(_, route)| route.is_for_grpc()).collect();
-    // The clusters with filters of their own, by each cluster that the routes behind them lead to.
+    // This maps each cluster to the stand-ins whose internal listeners route to it.
     let mut stand_ins: HashMap<_, Vec<_>> = HashMap::new();
     for cluster in proxy.clusters.values().filter(|it| !it.filters.is_empty()) {
         let routes = proxy.managers_behind(cluster.name).into_iter().flat_map(|it| &it.routes);
@@ -28,9 +28,14 @@ pub fn check<'a>(all: &[Instance<'a>], report: &mut Report) {
     let mut examined: HashMap<String, HashSet<&str>> = HashMap::new();
 
     for instance in all {
-        let service = service(instance, &stand_ins);
-        let known = examined.entry(likeness(instance)).or_default();
-        let new: BTreeSet<_> = service.iter().copied().filter(|name| known.insert(name)).collect();
+        let service = service_clusters(instance, &stand_ins);
+        let known = examined.entry(settings_key(instance)).or_default();
+        let mut new = BTreeSet::new();
+        for &name in &service {
+            if known.insert(name) {
+                new.insert(name);
+            }
+        }
         let is_entrance = |(manager, _): &(&Manager<'a>, _)| !inner.contains(&manager.at.id());
         for &(manager, route) in for_grpc.iter().filter(|it| is_entrance(it)) {
             check_grpc(instance, all, (manager, route), &service, report);
@@ -44,7 +49,7 @@ pub fn check<'a>(all: &[Instance<'a>], report: &mut Report) {
             }
             for target in targets.iter().filter(|it| new.contains(it.text())) {
                 if !instance.guards(manager, route, target.text()) {
-                    check_way(instance, all, (manager, route, target), report);
+                    check_bypass(instance, all, (manager, route, target), report);
                 }
             }
         }
@@ -63,17 +68,18 @@ pub fn check<'a>(all: &[Instance<'a>], report: &mut Report) {
     }
 }
 
-/// Text that stand-ins share if their settings differ only in their backend. Another instance has
-/// its own, since it guards routes and not a cluster.
-fn likeness(instance: &Instance<'_>) -> String {
+/// Returns a key that is equal for stand-ins whose settings differ only in their backend. An instance
+/// in a listener has a key of its own, since it guards routes and not a cluster.
+fn settings_key(instance: &Instance<'_>) -> String {
     let Owner::Cluster(_) = instance.owner else { return instance.filter().entry.to_string() };
     let mut settings = instance.plugin.settings();
     settings.field("defaults.forward").remove("cluster");
     document::json(&settings)
 }
 
-/// Every cluster that is the service behind the instance: by name, by address, or by a shared route.
-fn service<'a>(
+/// Returns every cluster that leads to the service behind the instance. Such a cluster is named by the
+/// instance, shares an address or a route with one that is, or is a stand-in for one.
+fn service_clusters<'a>(
     instance: &Instance<'a>,
     stand_ins: &HashMap<&str, Vec<&'a str>>,
 ) -> BTreeSet<&'a str> {
@@ -87,8 +93,8 @@ fn service<'a>(
     names
 }
 
-/// The [`At::id`] of each manager that gets only requests which have passed a filter. Other routes
-/// that lead to such a manager show if they have not.
+/// Returns the [`At::id`] of each connection manager that gets only requests which have passed a filter.
+/// A route that leads to such a manager without passing one is reported at that route.
 fn inner_managers(all: &[Instance<'_>]) -> HashSet<usize> {
     let mut found = HashSet::new();
     for instance in all {
@@ -104,8 +110,9 @@ fn inner_managers(all: &[Instance<'_>]) -> HashSet<usize> {
     found
 }
 
-/// A way to the service that `instance` is not on.
-fn check_way<'a>(
+/// Checks a route that reaches the service without passing `instance`. Another instance must protect
+/// its requests, and give them the same records.
+fn check_bypass<'a>(
     instance: &Instance<'a>,
     all: &[Instance<'a>],
     (manager, route, target): (&Manager<'a>, &Route<'a>, &At<'a>),
@@ -147,7 +154,7 @@ fn check_way<'a>(
     }
 }
 
-/// Calls to a gRPC method that `instance` lists without `grpc`, where they meet no filter to refuse them.
+/// Reports a gRPC method that `instance` lists without `grpc`, if its calls meet no filter to refuse them.
 fn check_grpc<'a>(
     instance: &Instance<'a>,
     all: &[Instance<'a>],
@@ -170,10 +177,10 @@ fn check_grpc<'a>(
     }
 }
 
-/// The first thing that gives one request different records under the two.
+/// Names the first setting by which two instances give one request different records.
 fn difference(
-    (a, ours): (&Instance<'_>, &Under),
-    (b, theirs): (&Instance<'_>, &Under),
+    (a, ours): (&Instance<'_>, &PolicyRoute),
+    (b, theirs): (&Instance<'_>, &PolicyRoute),
 ) -> Option<&'static str> {
     let ledgers = [a, b].map(|it| it.config().ledger.cluster.as_str());
     let one_address = match ledgers.map(|it| a.proxy.clusters.get(it)) {
@@ -181,44 +188,50 @@ fn difference(
         _ => false,
     };
     let (one, other) = (&ours.settings, &theirs.settings);
-    [
-        (ledgers[0] != ledgers[1] && !one_address, "ledger"),
-        (one.namespace != other.namespace, "`namespace`"),
-        (ours.endpoint() != theirs.endpoint(), "path"),
-        (one.scope.sources != other.scope.sources || one.scope.with != other.scope.with, "`scope`"),
-        (one.scope.url != other.scope.url, "`scope`"),
-    ]
-    .into_iter()
-    .find_map(|(differs, what)| differs.then_some(what))
+    if ledgers[0] != ledgers[1] && !one_address {
+        Some("ledger")
+    } else if one.namespace != other.namespace {
+        Some("`namespace`")
+    } else if ours.endpoint() != theirs.endpoint() {
+        Some("path")
+    } else if one.scope.sources != other.scope.sources
+        || one.scope.with != other.scope.with
+        || one.scope.url != other.scope.url
+    {
+        Some("`scope`")
+    } else {
+        None
+    }
 }
 
-/// A path in the settings that is the one on the other side of this route's rewrite.
+/// Reports a path in the settings that the filter never sees, because it exists only on the other side
+/// of this route's rewrite.
 fn check_paths<'a>(
     instance: &Instance<'a>,
     manager: &Manager<'a>,
     route: &Route<'a>,
     report: &mut Report,
 ) {
-    let (config, after) = (instance.config(), instance.side() == Side::Backend);
+    let (config, is_after_router) = (instance.config(), instance.side() == Side::Backend);
     let is_unlisted = |it: &&Protected| {
         let seen = traffic::seen(instance.side(), route, &it.request);
         seen.iter().any(|Request { method, host, path, .. }| {
             config.routes.rule(method.as_bytes(), host.as_bytes(), path.as_bytes()).is_none()
         })
     };
-    // Where the listed path leads somewhere as it stands, this route is an alias or another service.
-    // A rewrite that adds to a path may also make the listed one itself, as `/v1/orders` of `/orders`.
+    // If the listed path is also served without a rewrite, this route is an alias or another service.
+    // A rewrite that lengthens a path may also produce the listed one, such as `/v1/orders` from `/orders`.
     let is_served = |it: &Protected| {
         let carries_it =
             |hop: &Hop<'a>| hop.requests.iter().any(|other| other.label() == it.label());
-        if !after {
+        if !is_after_router {
             return instance.behind.iter().any(|hop| hop.route.action.exists() && carries_it(hop));
         }
         let path = &it.request.path;
         route.rewritten(path).is_some_and(|new| new.len() > path.len())
             && instance.fronts.iter().any(|hop| hop.route.at.is(&route.at) && carries_it(hop))
     };
-    let (other_side, whose) = if after {
+    let (other_side, whose) = if is_after_router {
         (Side::Client, "client's, and the filter sees the rewritten one")
     } else {
         (Side::Backend, "backend's, and the filter sees the client's")
@@ -233,7 +246,8 @@ fn check_paths<'a>(
     }
 }
 
-/// Another route of the same listener that leads to the same handler, by a rewrite on either.
+/// Reports another route of the same listener that reaches the same handler, because one of the two
+/// rewrites its path.
 fn check_aliases<'a>(instance: &Instance<'a>, hop: &Hop<'a>, report: &mut Report) {
     let (config, targets) = (instance.config(), hop.route.targets());
     let rivals = hop.manager.routes.iter().filter(|it| it.rewrites() || hop.route.rewrites());

@@ -1,20 +1,20 @@
-//! What can send a request again once it holds its reservation: retries, hedges, mirrors, redirects.
+//! Finds the retries, hedges, mirrors and redirects that can repeat a request once it has its reservation.
 
 use std::time::Duration;
 
 use super::instance::{Hop, Instance};
 use super::{Report, codes};
 use crate::document::At;
-use crate::proxy::Filter;
+use crate::proxy::{Filter, Route};
 use crate::traffic::Side;
 
 /// Conditions under which Envoy repeats a request that the backend may have run.
 const REPEATING: [&str; 5] =
     ["5xx", "gateway-error", "reset", "retriable-4xx", "http3-post-connect-failure"];
-/// Those that hold only for a gRPC status.
+/// Conditions that apply only to a gRPC status.
 const GRPC: [&str; 5] =
     ["cancelled", "deadline-exceeded", "internal", "resource-exhausted", "unavailable"];
-/// Those that hold for whatever another field lists.
+/// Conditions that apply to whatever another field of the policy lists, each with that field.
 const LISTED: [(&str, &str); 2] = [
     ("retriable-status-codes", "retriable_status_codes"),
     ("retriable-headers", "retriable_headers"),
@@ -29,9 +29,7 @@ pub fn check(instance: &Instance<'_>, report: &mut Report) {
         if let Some(mirror) = route.inherited("request_mirror_policies").filter(mirrors) {
             report.add(codes::MIRROR_BEHIND, &mirror, "a route behind the filter has a mirror");
         }
-        let old = Some(route.action.get("internal_redirect_action"));
-        let old = old.filter(|it| it.is_variant("HANDLE_INTERNAL_REDIRECT", 1));
-        if let Some(policy) = route.action.get("internal_redirect_policy").present().or(old) {
+        if let Some(policy) = redirect_policy(route) {
             report.add(
                 codes::REDIRECT_BEHIND,
                 &policy,
@@ -52,11 +50,15 @@ pub fn check(instance: &Instance<'_>, report: &mut Report) {
                 report,
             );
         }
-        if let Some(mirror) = Some(cluster.options.get("request_mirror_policies")).filter(mirrors) {
+        let mirror = cluster.options.get("request_mirror_policies");
+        if mirrors(&mirror) {
             report.add(codes::MIRROR_BEHIND, &mirror, "a cluster behind the filter has a mirror");
         }
     }
-    for hop in instance.fronts.iter().filter(|_| instance.side() == Side::Backend) {
+    if instance.side() == Side::Client {
+        return;
+    }
+    for hop in &instance.fronts {
         if let Some(mirror) = hop.route.inherited("request_mirror_policies").filter(mirrors) {
             report.add(
                 codes::MIRROR_IN_FRONT,
@@ -65,6 +67,15 @@ pub fn check(instance: &Instance<'_>, report: &mut Report) {
             );
         }
     }
+}
+
+/// Returns the field by which a route follows redirects, which may be Envoy's deprecated one.
+fn redirect_policy<'a>(route: &Route<'a>) -> Option<At<'a>> {
+    if let Some(policy) = route.action.get("internal_redirect_policy").present() {
+        return Some(policy);
+    }
+    let deprecated = route.action.get("internal_redirect_action");
+    if deprecated.is_variant("HANDLE_INTERNAL_REDIRECT", 1) { Some(deprecated) } else { None }
 }
 
 fn check_retries(hop: &Hop<'_>, report: &mut Report) {
@@ -95,7 +106,10 @@ fn check_retries(hop: &Hop<'_>, report: &mut Report) {
     let hedge =
         route.inherited("hedge_policy").filter(|it| it.get("hedge_on_per_try_timeout").is_true());
     let has_timeout = policy.get("per_try_timeout").duration() > Some(Duration::ZERO);
-    if let Some(hedge) = hedge.filter(|_| has_timeout && !conditions.is_empty()) {
+    if let Some(hedge) = hedge
+        && has_timeout
+        && !conditions.is_empty()
+    {
         report.add(codes::HEDGE_BEHIND, &hedge, "a route behind the filter hedges");
     }
 }
@@ -110,9 +124,16 @@ fn check_conditions(
 ) {
     let conditions: Vec<_> =
         conditions.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
-    let listed = LISTED.iter().filter(|(_, field)| policy.has(field)).map(|(name, _)| name);
-    let harmful = REPEATING.iter().chain(GRPC.iter().filter(|_| grpc)).chain(listed);
-    let harmful: Vec<&str> = harmful.filter(|it| conditions.contains(it)).copied().collect();
+    let mut harmful = REPEATING.to_vec();
+    if grpc {
+        harmful.extend(GRPC);
+    }
+    for (condition, field) in LISTED {
+        if policy.has(field) {
+            harmful.push(condition);
+        }
+    }
+    harmful.retain(|it| conditions.contains(it));
     if !harmful.is_empty() {
         let detail = format!("{owner} behind the filter retries on {}", harmful.join(", "));
         report.add(codes::RETRY_BEHIND, at, detail);
@@ -129,7 +150,7 @@ fn retries(policy: &At<'_>) -> bool {
     policy.get("num_retries").number() != Some(0)
 }
 
-/// A share of zero is off, unless the runtime can raise it.
+/// Whether any of the policies mirrors. A fraction of zero does not, unless a runtime key can raise it.
 fn mirrors(policies: &At<'_>) -> bool {
     let is_off = |share: At<'_>| {
         share.exists()
@@ -139,7 +160,7 @@ fn mirrors(policies: &At<'_>) -> bool {
     policies.items().iter().any(|policy| !is_off(policy.get("runtime_fraction")))
 }
 
-/// Whether a filter of the hop's listener sets `header` to 0, which the router obeys over its route.
+/// Whether a filter of the hop's listener sets `header` to 0. The router then ignores the route's value.
 pub fn overrides(hop: &Hop<'_>, header: &str) -> bool {
     let running = hop.manager.filters.iter().filter(|filter| hop.route.enables(filter));
     running.flat_map(appended).any(|it| {
@@ -149,6 +170,7 @@ pub fn overrides(hop: &Hop<'_>, header: &str) -> bool {
     })
 }
 
+/// Returns the request headers that a `header_mutation` filter adds.
 fn appended<'a>(filter: &Filter<'a>) -> Vec<At<'a>> {
     filter.config.all("mutations.request_mutations.append")
 }

@@ -1,4 +1,4 @@
-//! The filter's neighbours: what must come before it, and what its own call leaves out.
+//! Checks the other HTTP filters: which must come before the filter, and which its own call skips.
 
 use policy::config::Settings;
 use policy::scope::{Guarding, Source};
@@ -10,7 +10,7 @@ use crate::plugin::Plugin;
 use crate::proxy::{Filter, Manager};
 use crate::traffic::{self, Side};
 
-/// The types of the filters that decide who may ask. Envoy still takes some by their name alone.
+/// The types of the filters that decide who may ask. Envoy still accepts some by their name alone.
 const AUTH_TYPES: [&str; 6] =
     ["JwtAuthentication", "RBAC", "ExtAuthz", "BasicAuth", "ApiKeyAuth", "OAuth2"];
 const AUTH_NAMES: [&str; 4] = ["jwt_authn", "rbac", "ext_authz", "istio_authn"];
@@ -31,7 +31,7 @@ pub fn check<'a>(instance: &Instance<'a>, all: &[Instance<'a>], report: &mut Rep
         .collect();
 
     for filter in later.iter().chain(further.iter().copied()).filter(|it| is_auth(it)) {
-        // A check that is only repeated behind the filter has been made in front of it.
+        // A check behind the filter is harmless if the same check also runs in front of it.
         let same = |earlier: &Filter<'_>| {
             earlier.config.node == filter.config.node && earlier.name == filter.name
         };
@@ -63,20 +63,21 @@ pub fn check<'a>(instance: &Instance<'a>, all: &[Instance<'a>], report: &mut Rep
         check_jwt(instance, front, report);
         let reached = if front.settings.forward.is_detached() { &[] } else { later };
         let next: Vec<_> = reached.iter().chain(further.iter().copied()).collect();
-        check_second(instance, front, &next, all, report);
+        check_second_instance(instance, front, &next, all, report);
     }
 }
 
 fn is_auth(filter: &Filter<'_>) -> bool {
     let rules = filter.config.get("rules");
+    let has_only_shadow_rules =
+        !rules.exists() && !filter.config.has("matcher") && filter.config.has("shadow_rules");
     let only_logs = filter.kind == "RBAC"
-        && (!rules.exists() && !filter.config.has("matcher") && filter.config.has("shadow_rules")
-            || rules.get("action").is_variant("LOG", 2));
+        && (has_only_shadow_rules || rules.get("action").is_variant("LOG", 2));
     let name = filter.name.trim_start_matches("envoy.filters.http.");
     (AUTH_TYPES.contains(&filter.kind) || AUTH_NAMES.contains(&name)) && !only_logs
 }
 
-/// The filters of `manager` that run before the instance.
+/// Returns the filters of `manager` that run before the instance.
 pub fn earlier<'a>(instance: &Instance<'a>, manager: &'a Manager<'a>) -> &'a [Filter<'a>] {
     if instance.side() == Side::Client {
         &instance.chain[..instance.index]
@@ -105,7 +106,8 @@ fn check_jwt<'a>(instance: &Instance<'a>, front: &Hop<'a>, report: &mut Report) 
         if scope.guard == Guarding::Never { codes::JWT_UNREAD } else { codes::JWT_UNUSED };
     for (_, provider) in providers {
         let field = provider.get("payload_in_metadata");
-        let token = token.filter(|_| provider.get("forward").is_true());
+        // Without `forward`, `jwt_authn` removes the token, so it cannot be the scope.
+        let token = if provider.get("forward").is_true() { token } else { None };
         let unread = claims.is_some() && field.text() != scope.jwt_metadata();
         if token.is_some() && (claims.is_none() || token < claims) {
             report.add(
@@ -130,7 +132,8 @@ fn check_jwt<'a>(instance: &Instance<'a>, front: &Hop<'a>, report: &mut Report) 
     }
 }
 
-fn check_second<'a>(
+/// Reports an instance among the `next` filters that would reserve the same record again.
+fn check_second_instance<'a>(
     first: &Instance<'a>,
     front: &Hop<'a>,
     next: &[&Filter<'a>],
@@ -141,7 +144,7 @@ fn check_second<'a>(
         all.iter().filter(|it| next.iter().any(|filter| filter.entry.is(&it.filter().entry)))
     {
         let same = |it: &Settings| it.namespace == front.settings.namespace;
-        let side = if second.side() == first.side() && first.side() == Side::Client {
+        let side = if first.side() == Side::Client && second.side() == Side::Client {
             Side::Client
         } else {
             Side::Backend

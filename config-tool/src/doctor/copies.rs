@@ -1,4 +1,4 @@
-//! A route that has changed since `adopt` copied it.
+//! Finds a route that has changed since `adopt` copied it.
 
 use super::{Report, codes};
 use crate::copies;

@@ -1,4 +1,5 @@
-//! A credential that the proxy gives to every caller before the filter can tell them apart by it.
+//! Finds a credential that the proxy adds to every request before the filter, which then takes all
+//! callers for one.
 
 use policy::config::presets;
 use policy::scope::Source;
@@ -17,9 +18,9 @@ const CONSTANTS: [&str; 2] = ["ENVIRONMENT(", "SECRET("];
 /// A place in the file that gives a request header one value for everybody.
 struct Injection<'a> {
     at: At<'a>,
-    /// In lower case.
+    /// The header's name, in lower case.
     header: String,
-    replaces_the_clients: bool,
+    overwrites: bool,
 }
 
 pub fn check<'a>(instance: &Instance<'a>, report: &mut Report) {
@@ -27,7 +28,7 @@ pub fn check<'a>(instance: &Instance<'a>, report: &mut Report) {
         let scope = &front.settings.scope;
         let filters = filters_before(instance, front);
         let has = |kind| filters.iter().any(|filter| filter.kind == kind);
-        // Its clients need send none of the headers by which the filter would know them.
+        // With `api_key_auth`, clients may send none of the headers that identify a caller to the filter.
         let has_api_keys = has("ApiKeyAuth");
         let injections = injections(instance, front, &filters);
         let injection_of = |source: &Source| {
@@ -36,15 +37,11 @@ pub fn check<'a>(instance: &Instance<'a>, report: &mut Report) {
                 Source::Header(name) => name,
                 _ => return None,
             };
-            injections
-                .iter()
-                .find(|it| it.header == name && (it.replaces_the_clients || has_api_keys))
+            injections.iter().find(|it| it.header == name && (it.overwrites || has_api_keys))
         };
-        if scope
-            .with
-            .iter()
-            .any(|source| injection_of(source).is_none() && !is_from_a_preset(source))
-        {
+        let tells_callers_apart =
+            |source: &Source| injection_of(source).is_none() && !is_from_a_preset(source);
+        if scope.with.iter().any(tells_callers_apart) {
             continue;
         }
         for source in &scope.sources {
@@ -68,7 +65,8 @@ pub fn check<'a>(instance: &Instance<'a>, report: &mut Report) {
     }
 }
 
-/// A preset adds headers to the caller that a client may leave out, so those tell nobody apart.
+/// Whether a preset lists this source in `scope.with`. A client may leave such a header out, so it does
+/// not tell callers apart.
 fn is_from_a_preset(source: &Source) -> bool {
     let lists = presets::NAMES.into_iter().filter_map(|name| presets::get(name)?.get("scope"));
     let mut items = lists.filter_map(|scope| scope["with"].as_array()).flatten();
@@ -107,7 +105,7 @@ fn injections<'a>(
             found.push(Injection {
                 at: filter.entry.clone(),
                 header: header.to_ascii_lowercase(),
-                replaces_the_clients: filter.config.get("overwrite").is_true(),
+                overwrites: filter.config.get("overwrite").is_true(),
             });
         }
     }
@@ -115,7 +113,7 @@ fn injections<'a>(
         let action = rule.get("append_action");
         found.push(Injection {
             header: rule.get("header.key").text().to_ascii_lowercase(),
-            replaces_the_clients: action.is_variant("OVERWRITE_IF_EXISTS_OR_ADD", 2)
+            overwrites: action.is_variant("OVERWRITE_IF_EXISTS_OR_ADD", 2)
                 || action.is_variant("OVERWRITE_IF_EXISTS", 3)
                 || rule.get("append").flag() == Some(false),
             at: rule,

@@ -1,4 +1,4 @@
-//! Envoy's buffers, timeouts, protocols and marks, where they do not fit what the filter needs.
+//! Checks that Envoy's buffers, timeouts, protocols and local replies fit what the filter needs.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::traffic::Side;
 const MARK: &str = "idempotency-local-reply";
 /// What a route in front may allow beyond `forward.timeout`, for the wait and the ledger.
 const HEADROOM: Duration = Duration::from_secs(30);
-/// That of each limit of a circuit breaker.
+/// Envoy's default for the connection and request limits of a circuit breaker.
 const DEFAULT_THRESHOLD: u64 = 1024;
 
 pub fn check(instance: &Instance<'_>, report: &mut Report) {
@@ -63,7 +63,8 @@ pub fn check(instance: &Instance<'_>, report: &mut Report) {
     }
 }
 
-/// Envoy does not say of a call that times out whether it had left the queue, so its key is blocked.
+/// Reports a long queue. When a call times out, Envoy does not say whether it had left the queue, so
+/// its key is blocked.
 fn check_queue(cluster: &Cluster<'_>, report: &mut Report) {
     let Some(field) = cluster.threshold("max_connections") else { return };
     let connections = field.number().unwrap_or(DEFAULT_THRESHOLD);
@@ -99,11 +100,11 @@ fn check_buffer(front: &Hop<'_>, report: &mut Report) {
     if limit < settings.max_request_bytes
         && (settings.reads_body() || settings.forward.is_detached())
     {
-        let sizes = [limit, settings.max_request_bytes].map(|it| size_text(it as _));
+        let [limit, needed] = [limit, settings.max_request_bytes].map(|it| size_text(it as _));
         report.add(
             codes::BUFFER_LIMIT,
             &field,
-            format!("Envoy buffers {}, and `max_request_bytes` is {}", sizes[0], sizes[1]),
+            format!("Envoy buffers {limit}, and `max_request_bytes` is {needed}"),
         );
     }
 }
@@ -116,9 +117,10 @@ fn check_timeout(hop: &Hop<'_>, report: &mut Report) {
         (per_try, Duration::ZERO, "x-envoy-upstream-rq-per-try-timeout-ms"),
     ];
     for (field, default, header) in timeouts {
-        let Some(field) = field.filter(|_| route.action.exists() && !overrides(hop, header)) else {
+        let Some(field) = field else { continue };
+        if !route.action.exists() || overrides(hop, header) {
             continue;
-        };
+        }
         let timeout = field.duration().unwrap_or(default);
         if !timeout.is_zero() && timeout < limit {
             let (timeout, limit) = (duration_text(timeout), duration_text(limit));
@@ -131,6 +133,7 @@ fn check_timeout(hop: &Hop<'_>, report: &mut Report) {
     }
 }
 
+/// The inner listener must mark its local replies, and remove that mark from the backend's responses.
 fn check_marks(instance: &Instance<'_>, inner: &Manager<'_>, report: &mut Report) {
     let is_mark = |name: &At<'_>| name.text().eq_ignore_ascii_case(MARK);
     let replies = inner.at.get("local_reply_config");
@@ -160,7 +163,8 @@ fn check_marks(instance: &Instance<'_>, inner: &Manager<'_>, report: &mut Report
     }
 }
 
-/// What the filter lets pass follows the route into the internal listener.
+/// Requests that the filter lets pass go through the internal listener too, so that listener must
+/// carry gRPC and upgrades if the routes bring them.
 fn check_streams(instance: &Instance<'_>, outer: &Manager<'_>, report: &mut Report) {
     let clusters = match instance.owner {
         Owner::Cluster(own) => vec![own.name],

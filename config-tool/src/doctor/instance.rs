@@ -11,7 +11,7 @@ use crate::plugin::Plugin;
 use crate::proxy::{Cluster, Filter, Manager, Proxy, Route};
 use crate::traffic::{self, Protected, Side};
 
-/// Whose list of filters holds the instance.
+/// The listener or cluster whose list of filters holds the instance.
 #[derive(Clone, Copy)]
 pub enum Owner<'a> {
     Listener(&'a Manager<'a>),
@@ -26,9 +26,9 @@ pub struct Instance<'a> {
     pub plugin: Plugin<'a>,
     /// The routes by which protected requests come.
     pub fronts: Vec<Hop<'a>>,
-    /// The routes that they take once they hold a reservation.
+    /// The routes that those requests take once they hold a reservation.
     pub behind: Vec<Hop<'a>>,
-    /// The clusters that they are sent to then, whether or not those exist.
+    /// The clusters to which those requests are then sent, whether or not the clusters exist.
     pub clusters: BTreeSet<&'a str>,
 }
 
@@ -41,13 +41,12 @@ pub struct Hop<'a> {
 }
 
 impl<'a> Instance<'a> {
-    /// Those with valid settings. The others are reported.
+    /// Returns the instances whose settings are valid, and reports the others.
     pub fn all(proxy: &'a Proxy<'a>, report: &mut Report) -> Vec<Self> {
         let mut instances = Vec::new();
         for (owner, chain) in chains(proxy) {
-            for (index, plugin) in
-                chain.iter().enumerate().filter_map(|(at, it)| Some((at, Plugin::of(it)?)))
-            {
+            for (index, filter) in chain.iter().enumerate() {
+                let Some(plugin) = Plugin::of(filter) else { continue };
                 match &plugin.role {
                     Ok(Role::Gate) => {}
                     Ok(Role::Filter(_)) => {
@@ -69,10 +68,11 @@ impl<'a> Instance<'a> {
         instances
     }
 
+    /// Follows the protected requests through the proxy, to fill `fronts`, `behind` and `clusters`.
     fn trace(&mut self) {
-        let meeting = self.routes().into_iter();
+        let routes = self.routes().into_iter();
         self.fronts =
-            meeting.flat_map(|(manager, route)| self.hops(self.side(), manager, route)).collect();
+            routes.flat_map(|(manager, route)| self.hops(self.side(), manager, route)).collect();
 
         let mut next: Vec<(&'a str, Rc<Settings>)> = Vec::new();
         let mut behind = Vec::new();
@@ -120,15 +120,16 @@ impl<'a> Instance<'a> {
     /// The clusters to which the requests of one of the `fronts` go first.
     pub fn sends_to(&self, front: &Hop<'a>) -> Vec<&'a str> {
         match (&front.settings.forward.cluster, self.owner) {
-            (Some(name), _) => {
-                self.proxy.clusters.get(name.as_str()).map(|it| it.name).into_iter().collect()
-            }
+            (Some(name), _) => match self.proxy.clusters.get(name.as_str()) {
+                Some(cluster) => vec![cluster.name],
+                None => Vec::new(),
+            },
             (None, Owner::Cluster(cluster)) => vec![cluster.name],
             (None, _) => front.route.targets().iter().map(At::text).collect(),
         }
     }
 
-    /// The routes whose requests pass it.
+    /// The routes whose requests pass this instance.
     pub fn routes(&self) -> Vec<(&'a Manager<'a>, &'a Route<'a>)> {
         match self.owner {
             Owner::Listener(manager) => {
@@ -155,7 +156,7 @@ impl<'a> Instance<'a> {
         self.plugin.config().expect("only a valid filter is made an instance")
     }
 
-    /// Those of each route that protects something.
+    /// The settings of each of the filter's routes that protects something.
     pub fn settings(&self) -> impl Iterator<Item = &Rc<Settings>> {
         traffic::rules(self.config()).map(|(_, settings)| settings)
     }
@@ -164,7 +165,7 @@ impl<'a> Instance<'a> {
         &self.chain[self.index]
     }
 
-    /// Where a finding about a setting points.
+    /// The place in the file to which a finding about a setting points.
     pub fn configuration(&self) -> At<'a> {
         self.plugin.at.get("configuration")
     }
@@ -173,7 +174,7 @@ impl<'a> Instance<'a> {
         if matches!(self.owner, Owner::Listener(_)) { Side::Client } else { Side::Backend }
     }
 
-    /// The managers whose routes lead to it.
+    /// The connection managers whose routes lead to this instance.
     pub fn managers(&self) -> Vec<&'a Manager<'a>> {
         match self.owner {
             Owner::Listener(manager) => vec![manager],
@@ -181,14 +182,14 @@ impl<'a> Instance<'a> {
         }
     }
 
-    /// The managers that get the filter's own calls.
+    /// The connection managers that get the filter's own calls.
     pub fn inner(&self) -> Vec<&'a Manager<'a>> {
         let called: BTreeSet<_> =
             self.settings().filter_map(|it| it.forward.cluster.as_deref()).collect();
         distinct(called.into_iter().flat_map(|cluster| self.proxy.managers_behind(cluster)))
     }
 
-    /// The clusters behind it that lead out of this proxy.
+    /// The clusters behind this instance that lead out of this proxy.
     pub fn backends(&self) -> impl Iterator<Item = &'a Cluster<'a>> {
         let outside = self.clusters.iter().filter(|it| self.proxy.managers_behind(it).is_empty());
         outside.filter_map(|name| self.proxy.clusters.get(name))

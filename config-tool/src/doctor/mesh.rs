@@ -1,4 +1,4 @@
-//! What only an Istio proxy can get wrong, and advice in the terms of Istio and of the chart.
+//! Makes the checks that apply only to an Istio proxy, and gives advice in the terms of Istio and the chart.
 
 mod advice;
 mod gateway;
@@ -33,7 +33,7 @@ pub struct Mesh<'a> {
 }
 
 impl<'a> Mesh<'a> {
-    /// `None` unless this is the dump of an Istio proxy.
+    /// Returns `None` unless this is the dump of an Istio proxy.
     pub fn of(document: &'a Document) -> Option<Self> {
         let node = At::root(&document.root).all("configs.bootstrap.node").pop()?;
         let place = match node.get("id").text().split_once('~')?.0 {
@@ -55,7 +55,7 @@ impl<'a> Mesh<'a> {
     /// A stopping proxy, and a listener that is replaced, cut off the calls that outlast these times.
     fn check_drain(&self, instance: &Instance<'a>, report: &mut Report) {
         let Some(call) = instance.settings().map(|it| it.forward.timeout).max() else { return };
-        // The reservation, the call and the write of its outcome, with a second to spare.
+        // A drain must cover the reservation, the call and the write of its outcome, with a second to spare.
         let needed = call + 2 * instance.config().ledger.timeout + Duration::from_secs(1);
         for name in ["terminationDrainDuration", "drainDuration"] {
             let field = self.metadata.get("PROXY_CONFIG").get(name);

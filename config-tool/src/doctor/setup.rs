@@ -1,4 +1,4 @@
-//! Whether the filter is there at all, and has what it needs: its gate or flag, clusters and settings.
+//! Checks that the filter is there at all, and has what it needs: its gate or flag, clusters and settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -15,6 +15,7 @@ use crate::traffic;
 
 const MAX_NAMED_ROUTES: usize = 5;
 
+/// A test of a route's settings, and the warning for a route that meets it.
 type Waiver = (fn(&Settings) -> bool, &'static str);
 
 /// The settings that give up a part of the guarantee.
@@ -42,7 +43,8 @@ const WAIVERS: [Waiver; 6] = [
     ),
 ];
 
-pub fn of_file<'a>(
+/// Makes the checks that concern the whole file, and not one instance.
+pub fn check_file<'a>(
     document: &Document,
     proxy: &'a Proxy<'a>,
     instances: &[Instance<'a>],
@@ -94,10 +96,10 @@ pub fn of_file<'a>(
     if let Some(line) = document.merge_key {
         report.add(codes::MERGE_KEY, &root, format!("line {line} has a merge key"));
     }
-    let hidden = proxy.hides_routes();
+    let shows_all_routes = !proxy.hides_routes();
     if instances.is_empty() && report.errors() == 0 {
         report.add(codes::FILTER_INACTIVE, &root, "no active listener or cluster has the filter");
-    } else if !hidden
+    } else if shows_all_routes
         && !proxy.listeners.is_empty()
         && instances.iter().all(|it| it.fronts.is_empty())
     {
@@ -105,7 +107,7 @@ pub fn of_file<'a>(
             let detail = "no route brings it a request that it protects";
             report.add(codes::FILTER_INACTIVE, &instance.filter().entry, detail);
         }
-    } else if !hidden {
+    } else if shows_all_routes {
         // One configuration may serve several listeners or stand-ins, each with its share of the paths.
         let requests = instances.iter().flat_map(|it| &it.fronts).flat_map(|hop| &hop.requests);
         let reached: BTreeSet<_> = requests.map(|it| it.under.label()).collect();
@@ -133,9 +135,9 @@ pub fn check(instance: &Instance<'_>, report: &mut Report) {
     }
     let gate = instance.chain.get(instance.index + 1).and_then(Plugin::of).filter(Plugin::is_gate);
     for plugin in [Some(plugin), gate.as_ref().map(|it| &it.at)].into_iter().flatten() {
-        let policy = Some(plugin.get("failure_policy")).filter(|it| it.is_variant("FAIL_OPEN", 3));
-        let open = policy.or(Some(plugin.get("fail_open")).filter(At::is_true));
-        if let Some(open) = open.filter(|_| modes.contains(&Mode::Enforce)) {
+        if let Some(open) = fail_open_field(plugin)
+            && modes.contains(&Mode::Enforce)
+        {
             report.add(codes::FAIL_OPEN, &open, "the plugin fails open, and the filter enforces");
         }
     }
@@ -158,6 +160,16 @@ pub fn check(instance: &Instance<'_>, report: &mut Report) {
     }
 }
 
+/// Returns the field by which a plugin fails open, which may be Envoy's deprecated one.
+fn fail_open_field<'a>(plugin: &At<'a>) -> Option<At<'a>> {
+    let policy = plugin.get("failure_policy");
+    if policy.is_variant("FAIL_OPEN", 3) {
+        return Some(policy);
+    }
+    let deprecated = plugin.get("fail_open");
+    if deprecated.is_true() { Some(deprecated) } else { None }
+}
+
 /// Names the filter's routes whose settings pass a test, if any do.
 fn routes_where(instance: &Instance<'_>, applies: fn(&Settings) -> bool) -> Option<String> {
     let rules = traffic::rules(instance.config()).filter(|(_, settings)| applies(settings));
@@ -176,7 +188,8 @@ fn routes_where(instance: &Instance<'_>, applies: fn(&Settings) -> bool) -> Opti
     }
 }
 
-/// With no gate in its VM the filter refuses at once. With one elsewhere, it learns too late.
+/// The gate must be the next filter. If its VM has no gate, the filter refuses every request. If the
+/// gate stands elsewhere, the filter notices only after a request's headers have gone upstream.
 fn check_gate(instance: &Instance<'_>, next: Option<&Plugin<'_>>, report: &mut Report) {
     let is_ours = |gate: &Plugin<'_>| gate.is_gate() && gate.shares_a_vm_with(&instance.plugin);
     let runs = |index: usize| match instance.owner {
@@ -213,7 +226,7 @@ fn check_clusters(instance: &Instance<'_>, report: &mut Report) {
         [
             ("ledger", Some(ledger)),
             ("forward", forward),
-            ("lookup", lookup.filter(|_| lookup != forward)),
+            ("lookup", if lookup == forward { None } else { lookup }),
         ]
         .map(|(setting, name)| (setting, name, it.ledger_failure == LedgerFailure::Pass))
     });

@@ -1,6 +1,6 @@
-//! What the route in front would have done to a request that the filter sends by itself.
+//! Finds the rules of a route that are skipped when the filter calls the backend itself.
 
-use super::instance::{Hop, Instance, Owner};
+use super::instance::{Hop, Instance};
 use super::{Report, codes};
 use crate::document::{At, quoted};
 use crate::proxy::Manager;
@@ -23,7 +23,7 @@ const REWRITES: [&str; 9] = [
     "host_rewrite",
     "request_mirror_policies",
 ];
-/// What a route does only once the router picks a host, which it does not for the filter's call.
+/// These fields apply when the router picks a host. It picks none for the filter's call.
 const BALANCING: [&str; 3] = ["hash_policy", "metadata_match", "auto_host_rewrite"];
 
 pub fn check<'a>(instance: &Instance<'a>, front: &Hop<'a>, report: &mut Report) {
@@ -49,32 +49,31 @@ pub fn check<'a>(instance: &Instance<'a>, front: &Hop<'a>, report: &mut Report) 
         });
         !repeated.any(|it| it.node == field.node)
     };
-    let early = instance.side() == Side::Client;
-    for name in BALANCING.iter().chain(REWRITES.iter().filter(|_| early)) {
+    let is_before_router = instance.side() == Side::Client;
+    let rewrites: &[&str] = if is_before_router { &REWRITES } else { &[] };
+    for name in BALANCING.iter().chain(rewrites) {
         if let Some(field) =
             route.inherited(name).filter(|it| it.flag() != Some(false) && skipped(it, name))
         {
             report.add(codes::ROUTE_SKIPPED, &field, format!("protected requests skip `{name}`"));
         }
     }
-    let elsewhere = |target: &At<'_>| {
+    if !is_before_router {
+        return;
+    }
+    let is_missed = |target: &At<'_>| {
         !called.contains(&target.text())
             && !inner_routes.iter().any(|it| it.leads_to(target.text()))
     };
-    let strays: Vec<_> = route.targets().into_iter().filter(elsewhere).collect();
-    let has_choice = instance
-        .fronts
-        .iter()
-        .flat_map(|hop| hop.route.targets())
-        .any(|it| strays.iter().any(|stray| stray.text() != it.text()));
-    for stray in strays.iter().filter(|_| !matches!(instance.owner, Owner::Cluster(_))) {
-        let detail = format!("protected requests do not go to {}", quoted(stray.text()));
-        if has_choice || !early {
-            report.add(codes::ROUTE_SKIPPED, stray, detail);
+    let missed: Vec<_> = route.targets().into_iter().filter(is_missed).collect();
+    // If every route leads to one cluster, the filter's cluster is taken to stand for that one.
+    let mut all_targets = instance.fronts.iter().flat_map(|hop| hop.route.targets());
+    let has_choice = all_targets.any(|it| missed.iter().any(|target| target.text() != it.text()));
+    if has_choice {
+        for target in &missed {
+            let detail = format!("protected requests do not go to {}", quoted(target.text()));
+            report.add(codes::ROUTE_SKIPPED, target, detail);
         }
-    }
-    if !early {
-        return;
     }
     let table = |manager: &Manager<'a>| manager.at.get("rds.route_config_name").text();
     if let Some(other) = inner.iter().find(|it| {

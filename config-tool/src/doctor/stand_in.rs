@@ -1,4 +1,4 @@
-//! The cluster that holds the filter after the router, and the listener through which it answers.
+//! Checks the cluster that holds the filter after the router, and the stub through which it answers.
 
 use policy::config::Hold;
 
@@ -53,7 +53,7 @@ pub fn check(instance: &Instance<'_>, report: &mut Report) {
     }
 }
 
-/// Over HTTP/1.1 no two requests share a connection.
+/// Each request needs its own connection to the stub. Over HTTP/1.1 it always has one.
 fn check_sharing(own: &Cluster<'_>, report: &mut Report) {
     let Some(http2) = own.http2() else { return };
     let streams = http2.get("max_concurrent_streams").number();
@@ -88,7 +88,8 @@ fn check_stub(stub: &Manager<'_>, mark: &str, report: &mut Report) {
     }
 }
 
-/// `None` if that depends on the rest of the request.
+/// Whether the route matches a request with this mark. It is `None` if that depends on the rest of the
+/// request.
 fn takes(route: &Route<'_>, mark: &str) -> Option<bool> {
     let matcher = route.at.get("match");
     let is_mark = |it: &At<'_>| it.get("name").text().eq_ignore_ascii_case(MARK);
@@ -100,9 +101,11 @@ fn takes(route: &Route<'_>, mark: &str) -> Option<bool> {
     let any_path = matcher.has("prefix") && ["", "/"].contains(&matcher.get("prefix").text());
     let only_the_mark =
         others.is_empty() && !route.is_for_grpc() && route.conditions().len() == on_mark.len();
-    (any_path && only_the_mark && !route.in_tree && !verdicts.contains(&None)).then_some(true)
+    let is_certain = any_path && only_the_mark && !route.in_tree && !verdicts.contains(&None);
+    if is_certain { Some(true) } else { None }
 }
 
+/// Whether the route gives the direct response that the filter expects for this mark.
 fn answers(route: &Route<'_>, mark: &str) -> bool {
     let response = route.at.get("direct_response");
     response.get("status").number() == Some(599) && response.has("body") == (mark == "body")

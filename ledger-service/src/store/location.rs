@@ -9,7 +9,7 @@ const MASK: &str = "***";
 #[derive(Clone)]
 pub struct Location(String);
 
-/// Never fails, because a command-line parser would quote the refused value.
+/// Parsing never fails, because a command-line parser would quote the refused value.
 impl FromStr for Location {
     type Err = Infallible;
 
@@ -19,7 +19,7 @@ impl FromStr for Location {
 }
 
 impl Location {
-    /// The URL with its credentials, for a driver.
+    /// Returns the URL with its credentials, for a driver.
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -61,7 +61,7 @@ pub fn decode(part: &str) -> anyhow::Result<String> {
     Ok(text.map_err(|_| anyhow::anyhow!("a percent-encoded part of the URL is not UTF-8"))?.into())
 }
 
-/// The decoded settings of a URL's query. Unlike in a form, a `+` stays a `+`.
+/// Decodes the settings in a URL's query. A `+` stays a `+`, and is not a space as in an HTML form.
 #[cfg(any(feature = "mssql", feature = "postgres"))]
 pub fn settings(query: &str) -> anyhow::Result<Vec<(String, String)>> {
     let decode_pair = |pair: &str| {
@@ -71,7 +71,7 @@ pub fn settings(query: &str) -> anyhow::Result<Vec<(String, String)>> {
     query.split('&').filter(|pair| !pair.is_empty()).map(decode_pair).collect()
 }
 
-/// Works on the text, because a URL that does not parse holds a password all the same.
+/// This masks the text without parsing it, because a malformed URL can hold a password too.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_word =
@@ -82,7 +82,7 @@ impl fmt::Display for Location {
         };
         let (address, settings) = rest.split_at(rest.find(['?', ';', '#']).unwrap_or(rest.len()));
         write!(f, "{scheme}://")?;
-        // This `@` may end a password that holds a `?`, or sit inside one among the settings.
+        // This `@` may end a password that holds a `?`, or be part of a password in the query.
         if settings.contains('@') {
             return f.write_str(MASK);
         }

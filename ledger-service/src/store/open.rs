@@ -1,4 +1,4 @@
-//! From flags to a store.
+//! Opens the store that the command-line flags name.
 
 use std::sync::Arc;
 use std::time::Duration;

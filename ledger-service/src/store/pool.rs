@@ -1,5 +1,5 @@
-//! Connections to a SQL server. One is kept only after it has just answered in full, so none needs a
-//! ping, and none is ever reused in the middle of a transaction.
+//! A pool of connections to a SQL server. A connection returns to the pool only after a complete
+//! answer, so none needs a ping, and none is ever reused in the middle of a transaction.
 //!
 //! Invariant: a slot is taken for as long as the server may be working for it, so a stalled server
 //! sees no more connections than a healthy one.
@@ -13,11 +13,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{StoreError, Tuning};
 
-/// Connections beyond the lanes, so that probes and housekeeping do not hold up requests.
+/// The pool has this many connections beyond `--store-connections`, so that probes and housekeeping
+/// do not hold up requests.
 const SPARE_CONNECTIONS: usize = 2;
 
 /// The most times that one statement is sent.
-const ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 
 #[async_trait]
 pub trait Driver: Send + Sync + 'static {
@@ -50,7 +51,7 @@ struct Pooled<C> {
 
 pub struct Pool<D: Driver> {
     driver: D,
-    /// The most recently used comes last, and is taken first.
+    /// The most recently used connection comes last, and is taken first.
     idle: Mutex<Vec<Pooled<D::Connection>>>,
     slots: Arc<Semaphore>,
     lifetime: Duration,
@@ -98,7 +99,8 @@ impl<D: Driver> Checkout<'_, D> {
         Ok(&mut self.held.insert(held).connection)
     }
 
-    /// Takes the result of an attempt. `None` asks for another, on a new connection.
+    /// Takes the result of an attempt. It returns `None` if the caller should try again, which then
+    /// happens on a new connection.
     pub fn conclude<T>(
         &mut self,
         result: Result<T, (Fault, String)>,
@@ -106,7 +108,9 @@ impl<D: Driver> Checkout<'_, D> {
         let held = self.held.take();
         let (fault, detail) = match result {
             Ok(answer) => {
-                self.pool.idle().extend(held);
+                if let Some(held) = held {
+                    self.pool.idle().push(held);
+                }
                 return Some(Ok(answer));
             }
             Err(failed) => failed,
@@ -127,13 +131,13 @@ impl<D: Driver> Checkout<'_, D> {
         };
         self.reused = false;
         self.attempt += 1;
-        if worth_repeating && self.attempt <= ATTEMPTS {
+        if worth_repeating && self.attempt <= MAX_ATTEMPTS {
             return None;
         }
         Some(Err(StoreError::unavailable(detail)))
     }
 
-    /// Closes a connection whose work has ended, and whose session is not fit for others.
+    /// Closes a connection whose work has ended, but whose session must not be reused.
     pub fn close(mut self) {
         self.held = None;
     }

@@ -1,4 +1,4 @@
-//! Asking several servers in turn, so that a silent one does not hide those after it.
+//! Asks several servers in turn, so that a silent one does not hide those after it.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use futures_util::stream::FuturesUnordered;
 
 use super::StoreError;
 
-/// The first success. Each attempt starts when an earlier one fails, or `stagger` after the one
-/// before it. If all fail, the error names each cause.
+/// Returns the first success. Each attempt starts when an earlier one fails, or `stagger` after the
+/// one before it. If all fail, the error names each cause.
 pub async fn first_of<T>(
     attempts: Vec<impl Future<Output = Result<T, StoreError>>>,
     stagger: Duration,
@@ -16,7 +16,9 @@ pub async fn first_of<T>(
     let (mut waiting, mut running) = (attempts.into_iter(), FuturesUnordered::new());
     let mut causes = Vec::new();
     loop {
-        running.extend(waiting.next());
+        if let Some(attempt) = waiting.next() {
+            running.push(attempt);
+        }
         tokio::select! {
             biased;
             ended = running.next() => match ended {

@@ -1,4 +1,4 @@
-//! Words a report for someone who writes Istio's resources and the chart's values, not Envoy's configuration.
+//! Rewords a report for someone who writes Istio's resources and the chart's values, not Envoy's configuration.
 
 use crate::doctor::Report;
 use crate::doctor::codes::{self, Code};
@@ -93,9 +93,9 @@ pub fn advise(proxy: &Proxy<'_>, report: &mut Report) {
     }
 }
 
-/// The resource from which istiod made a route or a cluster.
+/// Names the resource from which istiod made a route or a cluster.
 fn source(at: &At<'_>) -> Option<String> {
-    // Such as /apis/networking.istio.io/v1/namespaces/shop/virtual-service/orders.
+    // A path looks like /apis/networking.istio.io/v1/namespaces/shop/virtual-service/orders.
     let path = at.get("metadata.filter_metadata.istio.config").text();
     let [.., namespace, kind, name] = path.split('/').collect::<Vec<_>>()[..] else { return None };
     let kind = match kind {

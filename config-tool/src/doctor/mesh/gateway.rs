@@ -7,7 +7,7 @@ use crate::doctor::{Report, codes};
 use crate::document::{At, quoted};
 use crate::proxy::Manager;
 
-/// How the names begin of the format operators whose value is the same in both listeners.
+/// The prefixes of the format operators that have the same value in both listeners.
 const SAME_INSIDE: [&str; 11] = [
     "REQ",
     "RESP",
@@ -21,13 +21,13 @@ const SAME_INSIDE: [&str; 11] = [
     "ROUTE_NAME",
     "VIRTUAL_CLUSTER_NAME",
 ];
-/// Those that are empty in the internal listener. Envoy then skips the rule, and the header keeps the
-/// value that the filter's call came with.
+/// The prefixes of the operators that are empty in the internal listener. Envoy then skips the rule, and
+/// the header keeps the value that the filter's call came with.
 const EMPTY_INSIDE: [&str; 5] =
     ["DYNAMIC_METADATA", "FILTER_STATE", "DOWNSTREAM_PEER_", "DOWNSTREAM_TLS_", SERVER_NAME];
 const SERVER_NAME: &str = "REQUESTED_SERVER_NAME";
-/// The attributes of `connection` that have an operator's value.
-const OF_THE_CONNECTION: [(&str, &str); 6] = [
+/// Each of these operators has the same value as an attribute of `connection`.
+const CONNECTION_ATTRIBUTES: [(&str, &str); 6] = [
     ("DOWNSTREAM_PEER_SUBJECT", "subject_peer_certificate"),
     ("DOWNSTREAM_PEER_URI_SAN", "uri_san_peer_certificate"),
     ("DOWNSTREAM_PEER_DNS_SAN", "dns_san_peer_certificate"),
@@ -73,16 +73,20 @@ pub fn check<'a>(instance: &Instance<'a>, report: &mut Report) {
 /// The outer listener applies the rule again to the filter's reply, but a header of that reply wins.
 fn check_response_rule(front: &Hop<'_>, inner: &Manager<'_>, rule: &At<'_>, report: &mut Report) {
     let header = rule.get("header.key").text();
-    let Some(lacking) = first_lacking(inner, rule.get("header.value").text()) else { return };
+    let Some(lost) = first_lost_operator(inner, rule.get("header.value").text()) else { return };
     let removed = front.route.at_each_level("response_headers_to_remove");
     let is_removed =
         removed.iter().flat_map(At::items).any(|it| it.text().eq_ignore_ascii_case(header));
-    let cure = match is_skipped_inside(rule) {
-        true if is_removed => return,
-        true => "add it to the route's `headers.response.remove` as well",
-        false => "the internal listener would give it a wrong value",
+    let is_skipped = is_skipped_inside(rule);
+    if is_skipped && is_removed {
+        return;
+    }
+    let cure = if is_skipped {
+        "add it to the route's `headers.response.remove` as well"
+    } else {
+        "the internal listener would give it a wrong value"
     };
-    let (header, operator) = (quoted(header), quoted(lacking.name));
+    let (header, operator) = (quoted(header), quoted(lost.name));
     let detail = format!("a route sets the response header {header} from {operator}; {cure}");
     report.add(codes::HEADER_LOST, rule, detail);
 }
@@ -96,26 +100,26 @@ fn check_request_rule<'a>(
 ) {
     let header = rule.get("header.key").text().to_ascii_lowercase();
     let value = rule.get("header.value").text();
-    let Some(lacking) = first_lacking(inner, value) else { return };
+    let Some(lost) = first_lost_operator(inner, value) else { return };
 
     let is_skipped = is_skipped_inside(rule);
     if is_skipped && is_supplied(instance, front, &header) {
         return;
     }
-    let cure = match property(&lacking).filter(|_| is_skipped) {
-        Some(path) => {
+    let cure = match property(&lost) {
+        Some(path) if is_skipped => {
             let line = format!("{header}: property:{path}");
             format!("add {} to `config.defaults.forward.headers`", quoted(&line))
         }
-        None => "no line in `forward.headers` can give it that value".into(),
+        _ => "no line in `forward.headers` can give it that value".into(),
     };
-    let (header, operator) = (quoted(&header), quoted(lacking.name));
+    let (header, operator) = (quoted(&header), quoted(lost.name));
     let detail = format!("a route sets {header} from {operator}; {cure}");
     report.add(codes::HEADER_LOST, rule, detail);
 }
 
-/// The first operator in `value` that has another value in the internal listener, or none.
-fn first_lacking<'v>(inner: &Manager<'_>, value: &'v str) -> Option<Operator<'v>> {
+/// Returns the first operator in `value` that is empty or different in the internal listener.
+fn first_lost_operator<'v>(inner: &Manager<'_>, value: &'v str) -> Option<Operator<'v>> {
     let knows_the_address = inner.at.has("original_ip_detection_extensions");
     let is_known = |it: &Operator<'_>| match it.name {
         SERVER_NAME => false,
@@ -172,7 +176,7 @@ fn property(operator: &Operator<'_>) -> Option<String> {
         }
         "FILTER_STATE" => Some(format!("filter_state/{}", operator.argument.split(':').next()?)),
         name => {
-            let (_, attribute) = OF_THE_CONNECTION.iter().find(|(known, _)| *known == name)?;
+            let (_, attribute) = CONNECTION_ATTRIBUTES.iter().find(|(known, _)| *known == name)?;
             Some(format!("connection/{attribute}"))
         }
     }

@@ -1,6 +1,6 @@
 //! `doctor --values`: adds to a dump a sketch of what the chart would install, and examines the result.
 //!
-//! The sketch has only the fields that some check reads. A test holds its findings to those of the chart itself.
+//! The sketch has only the fields that some check reads. A test checks that it gives the same findings as the chart.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -64,9 +64,9 @@ struct Service {
 
 /// One port, server or Service of the values.
 struct Site<'p, 'a> {
-    /// How a finding names it.
+    /// The name that findings use for it.
     name: String,
-    /// Those that would get the filter.
+    /// The connection managers that would get the filter.
     managers: Vec<&'p Manager<'a>>,
     /// The cluster that the filter would call.
     cluster: Value,
@@ -101,7 +101,7 @@ impl Values {
     }
 }
 
-/// Merges as Helm merges values: maps member by member, where null removes one.
+/// Merges as Helm merges values. Maps are merged member by member, and a null removes a member.
 fn overlay(base: &mut Value, over: &Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
@@ -117,7 +117,7 @@ fn overlay(base: &mut Value, over: &Value) {
     }
 }
 
-/// What `doctor` would find once the chart is installed with these values, and the pod has its patch.
+/// Reports what `doctor` would find once the chart is installed with these values, and the pod has its patch.
 pub fn examine_with_values(mut dump: Document, values: &Values) -> Result<Report, String> {
     let mut missing = Report::default();
     let sketched = sketch(&dump, values, &mut missing)?;
@@ -151,12 +151,8 @@ fn sketch(dump: &Document, values: &Values, missing: &mut Report) -> Result<Node
         }
         let settings = values.settings(&site.cluster["name"]);
         for manager in site.managers {
-            if manager
-                .filters
-                .iter()
-                .chain(&manager.upstream_filters)
-                .any(|it| Plugin::of(it).is_some())
-            {
+            let mut existing = manager.filters.iter().chain(&manager.upstream_filters);
+            if existing.any(|it| Plugin::of(it).is_some()) {
                 return Err(format!(
                     "already has the filter for {}; leave out --values",
                     site.name
@@ -176,7 +172,7 @@ fn sketch(dump: &Document, values: &Values, missing: &mut Report) -> Result<Node
             let is_a_plugin = values.module["delivery"] == "wasmplugin";
             let mut filters = manager.filters.iter();
             if let Some(next) =
-                filters.find(|it| it.is_router() || is_a_plugin && it.name.ends_with("stats"))
+                filters.find(|it| it.is_router() || (is_a_plugin && it.name.ends_with("stats")))
             {
                 next.entry.insert_before(&mut copy, vec![(&filter(&settings)).into()]);
             }
@@ -192,7 +188,7 @@ fn sketch(dump: &Document, values: &Values, missing: &mut Report) -> Result<Node
     Ok(copy)
 }
 
-/// Why the values do not select this proxy, if they do not.
+/// Says why the values do not select this proxy, if they do not.
 fn mismatch(mesh: &Mesh<'_>, target: &Target) -> Option<String> {
     let (place, labels) = match target {
         Target::Sidecar { selector, .. } => (Place::Sidecar, selector.clone()),
@@ -229,7 +225,9 @@ fn sites<'p, 'a>(proxy: &'p Proxy<'a>, target: &Target) -> Vec<Site<'p, 'a>> {
         let mut found = managers(&|it| {
             let names = it.chain.all("filter_chain_match.server_names");
             it.listener.get("address.socket_address.port_value").number() == Some(*port)
-                && sni.iter().all(|sni| names.iter().any(|it| it.text().eq_ignore_ascii_case(sni)))
+                && sni
+                    .as_ref()
+                    .is_none_or(|sni| names.iter().any(|it| it.text().eq_ignore_ascii_case(sni)))
         });
         if !found.iter().any(|it| it.at.get("rds.route_config_name").text() == routes) {
             found.clear();

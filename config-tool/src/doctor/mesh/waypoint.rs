@@ -46,12 +46,12 @@ pub fn check<'a>(instance: &Instance<'a>, report: &mut Report) {
         };
         let extras = extras(instance, front.route);
         if is_listed(selector, front) {
-            for (at, deed) in &extras {
-                report.add(codes::ROUTE_DOES_MORE, at, format!("{called} is listed, and {deed}"));
+            for (at, effect) in &extras {
+                report.add(codes::ROUTE_DOES_MORE, at, format!("{called} is listed, and {effect}"));
             }
         } else {
             let verdict = match extras.first() {
-                Some((_, deed)) => format!("cannot be, since it {deed}"),
+                Some((_, effect)) => format!("cannot be, since it {effect}"),
                 None if name.is_empty() => "can be once it has one".into(),
                 None => "can be".into(),
             };
@@ -82,26 +82,26 @@ fn is_listed(selector: &Manager<'_>, front: &Hop<'_>) -> bool {
     first.is_some_and(|it| it.action.exists())
 }
 
-/// What a route does besides matching, weighing, retrying and timing out.
+/// Lists what a route does besides matching, weighing, retrying and timing out.
 fn extras<'a>(instance: &Instance<'a>, route: &Route<'a>) -> Vec<(At<'a>, String)> {
     let mut found = Vec::new();
     if !route.action.exists() {
         found.push((route.at.clone(), "redirects, or answers by itself".into()));
     }
-    for (field, deed) in HEADER_RULES {
-        found.extend(route.at_each_level(field).into_iter().map(|at| (at, deed.into())));
+    for (field, effect) in HEADER_RULES {
+        found.extend(route.at_each_level(field).into_iter().map(|at| (at, effect.into())));
     }
     let weighted = route.action.all("weighted_clusters.clusters");
     let of_weights = weighted.iter().flat_map(At::members).filter(|(it, _)| it.contains("rewrite"));
     let of_action = route.action.members().into_iter().filter(|(it, _)| !HARMLESS.contains(it));
     for (field, at) in of_action.chain(of_weights) {
-        let deed = match field {
+        let effect = match field {
             "hash_policy" => "has a `consistentHash`".into(),
             "request_mirror_policies" => "has a `mirror`".into(),
             _ if field.contains("rewrite") => "has a `rewrite`".into(),
             _ => format!("has {}", quoted(field)),
         };
-        found.push((at, deed));
+        found.push((at, effect));
     }
     // The cluster shows a DestinationRule's `consistentHash` even where the route has no `hash_policy`.
     for cluster in route.targets().iter().filter_map(|it| instance.proxy.clusters.get(it.text())) {

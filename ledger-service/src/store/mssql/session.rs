@@ -21,8 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 const DEADLOCK_VICTIM: u32 = 1205;
 /// The database has become a secondary replica, readable or not.
-const DEPOSED: [u32; 3] = [976, 983, 3906];
-/// Two codes for a full filegroup, then a full log, and Azure's size quota.
+const NO_LONGER_PRIMARY: [u32; 3] = [976, 983, 3906];
+/// The first two codes mean a full filegroup, the third a full log, and the last Azure's size quota.
 const OUT_OF_ROOM: [u32; 4] = [1101, 1105, 9002, 40544];
 
 /// With `XACT_ABORT`, any error undoes the whole transaction and ends the statement's batch.
@@ -60,7 +60,7 @@ impl Driver for Target {
 
 impl Target {
     async fn log_in(&self, host: &str, port: u16) -> tiberius::Result<Client> {
-        // A listener has an address in each subnet, and only the primary's answers.
+        // An availability group's listener has an address in each subnet. Only the primary's address answers.
         let dial =
             async |address| TcpStream::connect(address).await.map_err(StoreError::unavailable);
         let dials = lookup_host((host, port)).await?.map(dial).collect();
@@ -105,7 +105,7 @@ fn classify(error: &Error) -> Fault {
             Fault::Full
         }
         Error::Server(it) if it.code() == DEADLOCK_VICTIM => Fault::DeadlockVictim,
-        Error::Server(it) if DEPOSED.contains(&it.code()) => Fault::Stale,
+        Error::Server(it) if NO_LONGER_PRIMARY.contains(&it.code()) => Fault::Stale,
         Error::Io { .. } => Fault::Stale,
         _ => Fault::Final,
     }

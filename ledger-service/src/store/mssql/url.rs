@@ -22,7 +22,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// The driver's settings, without the host and the port, which a redirect changes.
+    /// Returns the driver's settings, without the host and the port, which a redirect changes.
     pub fn config(&self) -> anyhow::Result<Config> {
         let password = self.password_file.as_deref().map(read_password).transpose()?;
         let mut config = self.config.clone();
@@ -49,12 +49,14 @@ pub fn parse(location: &Location, lock_timeout: Duration) -> anyhow::Result<Targ
     for (name, value) in settings(url.query().unwrap_or_default())? {
         // Microsoft's drivers spell it `TrustServerCertificate`.
         match name.to_ascii_lowercase().replace(['_', ' '], "").as_str() {
-            "encrypt" => encrypt = switch("encrypt", &value)?,
-            "trustservercertificate" => trust_any = switch("trust_server_certificate", &value)?,
+            "encrypt" => encrypt = parse_boolean("encrypt", &value)?,
+            "trustservercertificate" => {
+                trust_any = parse_boolean("trust_server_certificate", &value)?
+            }
             "ca" => ca = Some(value),
             "passwordfile" => password_file = Some(value),
-            // Every address is always dialled at once.
-            "multisubnetfailover" => _ = switch("multi_subnet_failover", &value)?,
+            // The ledger always dials every address at once, so this value is only validated.
+            "multisubnetfailover" => _ = parse_boolean("multi_subnet_failover", &value)?,
             _ => bail!(
                 "the URL has an unknown setting; the known ones are: ca, encrypt, multi_subnet_failover, password_file, trust_server_certificate"
             ),
@@ -85,7 +87,7 @@ pub fn parse(location: &Location, lock_timeout: Duration) -> anyhow::Result<Targ
     Ok(Target { host, port, lock_timeout, config, user, password, password_file })
 }
 
-fn switch(name: &str, value: &str) -> anyhow::Result<bool> {
+fn parse_boolean(name: &str, value: &str) -> anyhow::Result<bool> {
     match value.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "1" => Ok(true),
         "false" | "no" | "0" => Ok(false),

@@ -15,13 +15,15 @@ use crate::store::StoreError;
 use crate::store::pool::Driver;
 use crate::store::race::first_of;
 
-/// How long a silent host or address has to itself, before the next is tried beside it.
+/// If a host or address is silent for this long, the next one is tried in parallel.
 const STAGGER: Duration = Duration::from_secs(1);
 
 const STRICT_DEFAULT: &str = "For a host that is not loopback, sslmode is verify-full by default. \
     Name the server's authority with sslrootcert=FILE, or choose another sslmode, such as disable \
     where a mesh encrypts the connection";
 
+/// Asks whether the server is a standby, is read-only, has a default isolation above read committed,
+/// and lets this role call `pg_logical_emit_message`.
 const INSPECT: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool,
     current_setting('default_transaction_isolation') <> 'read committed',
     NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'pg_logical_emit_message'
@@ -32,7 +34,7 @@ impl Driver for Target {
     type Connection = Session;
 
     async fn connect(&self) -> Result<Session, StoreError> {
-        first_of(self.hosts.iter().map(|host| self.reach(host)).collect(), STAGGER).await
+        first_of(self.hosts.iter().map(|host| self.connect_to(host)).collect(), STAGGER).await
     }
 
     async fn interrupt(session: Session) {
@@ -41,8 +43,8 @@ impl Driver for Target {
 }
 
 impl Target {
-    async fn reach(&self, host: &Host) -> Result<Session, StoreError> {
-        let reach = async {
+    async fn connect_to(&self, host: &Host) -> Result<Session, StoreError> {
+        let connect = async {
             let addresses = match host.address {
                 None if !host.is_socket() => {
                     let found = tokio::net::lookup_host((&*host.name, host.port)).await;
@@ -56,7 +58,7 @@ impl Target {
             };
             first_of(addresses.into_iter().map(log_in).collect(), STAGGER).await
         };
-        let cause = match tokio::time::timeout(self.connect_timeout, reach).await {
+        let cause = match tokio::time::timeout(self.connect_timeout, connect).await {
             Ok(Ok(session)) => return Ok(session),
             Ok(Err(error)) => error.detail,
             Err(_) => format!("no answer within {:?}", self.connect_timeout),
@@ -77,25 +79,25 @@ impl Target {
         let tls = host.tls.connector(mode)?;
         let connected = match config.ssl_mode(mode).connect(tls.clone()).await {
             Ok(connected) => connected,
-            Err(error) if host.tls.is_strict_by_default && !has_another_cause(&error) => {
+            Err(error) if host.tls.is_strict_by_default && !is_unrelated_to_tls(&error) => {
                 bail!("{}. {STRICT_DEFAULT}", explain(&error.into()))
             }
             Err(error) => return Err(error.into()),
         };
         let mut session = Session::start(connected, tls, self.is_pooled.clone());
         let server = session.client.query_typed(INSPECT, &[]).await?.pop().context("no answer")?;
-        ensure!(
-            !server.try_get::<_, bool>(0)?,
-            "this server is a standby; the ledger needs the primary"
-        );
-        ensure!(!(self.needs_writes && server.try_get(1)?), "this server is read-only");
-        (session.is_strict, session.may_emit) = (server.try_get(2)?, server.try_get(3)?);
+        let is_standby: bool = server.try_get(0)?;
+        let is_read_only: bool = server.try_get(1)?;
+        ensure!(!is_standby, "this server is a standby; the ledger needs the primary");
+        ensure!(!(self.needs_writes && is_read_only), "this server is read-only");
+        session.is_strict = server.try_get(2)?;
+        session.may_emit = server.try_get(3)?;
         Ok(session)
     }
 }
 
 /// Whether the server or the network refused the connection, so that advice on TLS would mislead.
-fn has_another_cause(error: &tokio_postgres::Error) -> bool {
+fn is_unrelated_to_tls(error: &tokio_postgres::Error) -> bool {
     let io_error = error.source().and_then(|source| source.downcast_ref::<io::Error>());
     error.as_db_error().is_some() || io_error.and_then(io::Error::raw_os_error).is_some()
 }

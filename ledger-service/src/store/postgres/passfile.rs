@@ -23,7 +23,7 @@ pub fn look_up(file: Option<&str>, login: [&str; 4]) -> Option<String> {
     None
 }
 
-/// A backslash makes the next character plain.
+/// Splits a line at its colons. A backslash escapes the next character.
 fn fields(line: &str) -> Vec<String> {
     let (mut fields, mut field, mut characters) = (Vec::new(), String::new(), line.chars());
     while let Some(character) = characters.next() {

@@ -27,16 +27,16 @@ macro_rules! begin {
     };
 }
 
-/// Cancel requests for one abandoned statement, a second apart. Past them the server is taken for
-/// frozen, and its connection gives way to one that may reach a new primary.
-const CANCELS: usize = 5;
+/// An abandoned statement gets this many cancel requests, a second apart. After that the server is
+/// assumed to be frozen, and the connection is closed so that a new one may reach a new primary.
+const MAX_CANCEL_REQUESTS: usize = 5;
 const SECOND: Duration = Duration::from_secs(1);
 
 const UNREPLICATED: &str = "the wait for a synchronous standby was cancelled";
 
-/// The right to a function is checked even in a branch that is not taken. So for a role without it,
-/// the call in `apply.sql` gives way to one that fails with these words. That must be volatile too,
-/// or the planner would drop it.
+/// PostgreSQL checks the right to call a function even in a branch that is not taken. For a role
+/// without that right, the call in `apply.sql` is replaced by one that fails with an explanation. The
+/// replacement must be volatile too, or the planner would drop it.
 const EMIT: &str = "pg_logical_emit_message(true, 'idempotency', '')";
 const CANNOT_EMIT: &str = "set_config('with a synchronous standby, the ledger needs EXECUTE on \
     pg_logical_emit_message', '', true)";
@@ -60,6 +60,7 @@ pub struct Session {
     pub client: Client,
     /// The database's default isolation is stricter than the statements are made for.
     pub is_strict: bool,
+    /// The role may call `pg_logical_emit_message`.
     pub may_emit: bool,
     /// The one statement of [`Purpose::Requests`]. Planning it would cost half as much as a small batch.
     prepared: OnceCell<Statement>,
@@ -67,6 +68,7 @@ pub struct Session {
     is_pooled: Arc<AtomicBool>,
     tls: MakeRustlsConnect,
     wait_was_cancelled: Arc<AtomicBool>,
+    /// Dropping this ends the task that drives the connection.
     _alive: oneshot::Sender<()>,
 }
 
@@ -82,7 +84,7 @@ impl Session {
         let wait_was_cancelled = Arc::new(AtomicBool::new(false));
         let (flag, (_alive, dropped)) = (Arc::clone(&wait_was_cancelled), oneshot::channel());
         // A notice is seen here before the answer that follows it is passed on.
-        let pump = async move {
+        let read_messages = async move {
             while let Some(Ok(message)) =
                 std::future::poll_fn(|it| connection.poll_message(it)).await
             {
@@ -91,12 +93,13 @@ impl Session {
                 }
             }
         };
-        let goodbye = async {
+        // The driver gets a second to close the connection in good order.
+        let session_dropped = async {
             let _ = dropped.await;
             sleep(SECOND).await;
         };
         tokio::spawn(async {
-            tokio::select! { () = pump => {}, () = goodbye => {} }
+            tokio::select! { () = read_messages => {}, () = session_dropped => {} }
         });
         Self {
             client,
@@ -184,7 +187,7 @@ impl Session {
     /// that its client has gone.
     pub async fn interrupt(self) {
         let cancel = async {
-            for _ in 0..CANCELS {
+            for _ in 0..MAX_CANCEL_REQUESTS {
                 let request = self.client.cancel_token();
                 let request = timeout(SECOND, request.cancel_query(self.tls.clone()));
                 let _ = tokio::join!(request, sleep(SECOND));
@@ -211,7 +214,7 @@ fn classify(error: &tokio_postgres::Error) -> Fault {
     }
 }
 
-/// A server's error without its detail, which may quote a row.
+/// Describes an error. A server's error is given without its detail, which may quote a row.
 pub fn explain(error: &anyhow::Error) -> String {
     match error.chain().find_map(|cause| cause.downcast_ref::<DbError>()) {
         Some(refusal) => refusal.message().to_owned(),

@@ -47,7 +47,7 @@ impl Tls {
     pub fn new(settings: &Settings, is_local: bool) -> anyhow::Result<Self> {
         let root = settings.get("sslrootcert");
         let is_strict_by_default = !is_local && settings.get("sslmode").is_none();
-        let mode = match settings.word("sslmode").as_deref() {
+        let mode = match settings.keyword("sslmode").as_deref() {
             None if is_strict_by_default || root == Some("system") => Mode::VerifyFull,
             Some("disable") => Mode::Disable,
             None | Some("allow" | "prefer") => Mode::Prefer,
@@ -58,7 +58,10 @@ impl Tls {
                 bail!("sslmode is disable, allow, prefer, require, verify-ca or verify-full")
             }
         };
-        let file = |name, default| settings.get(name).map(Into::into).or_else(|| personal(default));
+        let file = |name, default| match settings.get(name) {
+            Some(path) => Some(path.to_owned()),
+            None => file_in_home(default),
+        };
         let trust = match (file("sslrootcert", "root.crt"), mode) {
             (Some(root), Mode::VerifyFull) if root == "system" => Trust::System,
             (Some(root), _) if root == "system" => bail!(
@@ -74,12 +77,13 @@ impl Tls {
         };
         let identity = match (file("sslcert", "postgresql.crt"), file("sslkey", "postgresql.key")) {
             (Some(_), None) if settings.get("sslcert").is_some() => bail!("sslcert needs sslkey"),
-            (certificate, key) => certificate.zip(key),
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            _ => None,
         };
         Ok(Self { mode, is_strict_by_default, trust, identity })
     }
 
-    /// The driver's mode. It makes one attempt, so a failed handshake never leads to plain text.
+    /// Returns the driver's mode. The driver makes one attempt, so a failed handshake never leads to plain text.
     pub fn ssl_mode(&self) -> SslMode {
         match self.mode {
             Mode::Disable => SslMode::Disable,
@@ -102,19 +106,20 @@ impl Tls {
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(MakeRustlsConnect::new(match self.identity.as_ref().filter(|_| may_encrypt) {
-            None => builder.with_no_client_auth(),
-            Some((certificate, key)) => {
+        let config = match &self.identity {
+            Some((certificate, key)) if may_encrypt => {
                 let key = PrivateKeyDer::from_pem_slice(&read("sslkey", key)?).ok();
                 let key = key.context("the sslkey file holds no unencrypted PEM key")?;
                 builder.with_client_auth_cert(certificates("sslcert", certificate)?, key)?
             }
-        }))
+            _ => builder.with_no_client_auth(),
+        };
+        Ok(MakeRustlsConnect::new(config))
     }
 }
 
-/// The file of this name in `~/.postgresql`, if there is one.
-fn personal(name: &str) -> Option<String> {
+/// Returns the path of this file in `~/.postgresql`, if it exists.
+fn file_in_home(name: &str) -> Option<String> {
     let path = std::env::home_dir()?.join(".postgresql").join(name);
     if path.exists() { Some(path.display().to_string()) } else { None }
 }

@@ -19,7 +19,8 @@ use super::passfile;
 use super::tls::Tls;
 use crate::store::location::{self, Location, decode, read_password};
 
-/// Each setting, and the variable that it falls back on. A misspelt `sslmode` must not pass.
+/// Each setting, and the environment variable that it falls back on. Any other name is refused, so
+/// that a misspelt `sslmode` cannot turn verification off.
 const SETTINGS: &[(&str, Option<&str>)] = &[
     ("host", Some("PGHOST")),
     ("hostaddr", Some("PGHOSTADDR")),
@@ -59,7 +60,7 @@ const IGNORED: &[&str] = &[
 ];
 
 /// Settings of libpq that the ledger lacks. Their names are no secret, so a refusal gives them.
-/// Those that can demand a safer connection are refused as variables too, and not passed over.
+/// A setting that can demand a safer connection is also refused as an environment variable.
 const UNSUPPORTED: &[(&str, Option<&str>)] = &[
     ("gssencmode", Some("PGGSSENCMODE")),
     ("krbsrvname", None),
@@ -79,6 +80,7 @@ const UNSUPPORTED: &[(&str, Option<&str>)] = &[
 ];
 
 const MALFORMED: &str = "the URL is malformed (percent-encode the password)";
+const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_HOST: &str = "the URL names no host: write postgres://USER@HOST/DATABASE, or name the \
     folder of a Unix socket, as in ?host=/var/run/postgresql";
@@ -98,12 +100,14 @@ impl Host {
     }
 }
 
+/// The servers that a URL names, and how to log in to them.
 pub struct Target {
     /// There is at least one host.
     pub hosts: Vec<Host>,
     /// The driver's settings. The host and the password are added for each connection.
     pub config: Config,
     pub connect_timeout: Duration,
+    /// `target_session_attrs` is `read-write`, so a read-only server is passed over.
     pub needs_writes: bool,
     /// A session sets this once it finds that a pooler in transaction mode is in between.
     pub is_pooled: Arc<AtomicBool>,
@@ -114,8 +118,11 @@ impl Target {
     pub fn parse(location: &Location) -> anyhow::Result<Self> {
         let settings = Settings::parse(location.path())?;
         let mut config = Config::new();
-        let user = settings.get("user").map_or_else(whoami::username, |user| Ok(user.into()));
-        config.user(user.context("name a user: postgres://USER@HOST/DATABASE")?);
+        let user = match settings.get("user") {
+            Some(user) => user.to_owned(),
+            None => whoami::username().context("name a user: postgres://USER@HOST/DATABASE")?,
+        };
+        config.user(user);
         config.application_name(settings.get("application_name").unwrap_or("idempotency-ledger"));
         if let Some(name) = settings.get("dbname") {
             config.dbname(name);
@@ -123,7 +130,7 @@ impl Target {
         if let Some(options) = settings.get("options") {
             config.options(options);
         }
-        config.channel_binding(match settings.word("channel_binding").as_deref() {
+        config.channel_binding(match settings.keyword("channel_binding").as_deref() {
             None | Some("prefer") => ChannelBinding::Prefer,
             Some("disable") => ChannelBinding::Disable,
             Some("require") => ChannelBinding::Require,
@@ -142,7 +149,7 @@ impl Target {
         if let Some(millis) = settings.positive("tcp_user_timeout")? {
             config.tcp_user_timeout(Duration::from_millis(millis.into()));
         }
-        let needs_writes = match settings.word("target_session_attrs").as_deref() {
+        let needs_writes = match settings.keyword("target_session_attrs").as_deref() {
             None | Some("any" | "primary") => false,
             Some("read-write") => true,
             Some(_) => {
@@ -199,16 +206,20 @@ impl Settings {
             given.insert(name, decode(value)?);
         }
         // `PGOPTIONS` and each `options` are joined, since any of them may set the `search_path`.
-        let mut options = Vec::from_iter(std::env::var("PGOPTIONS"));
+        let mut options = Vec::new();
+        if let Ok(value) = std::env::var("PGOPTIONS") {
+            options.push(value);
+        }
         for (name, value) in location::settings(query)? {
-            let (name, value) = match (name.trim().to_ascii_lowercase(), value) {
-                (name, value) if is_ignored(&name, &value) => continue,
-                // libpq accepts this spelling for compatibility with JDBC URLs.
-                (name, value) if name == "ssl" && value == "true" => {
-                    ("sslmode".into(), "require".into())
-                }
-                setting => setting,
-            };
+            let name = name.trim().to_ascii_lowercase();
+            if is_ignored(&name, &value) {
+                continue;
+            }
+            // libpq accepts this spelling for compatibility with JDBC URLs.
+            if name == "ssl" && value == "true" {
+                given.insert("sslmode", "require".into());
+                continue;
+            }
             let Some((known, _)) = SETTINGS.iter().find(|(known, _)| *known == name) else {
                 ensure!(
                     !UNSUPPORTED.iter().any(|(unsupported, _)| *unsupported == name),
@@ -230,13 +241,13 @@ impl Settings {
             "the URL has both a password and a password_file"
         );
         for (name, variable) in SETTINGS {
-            if let Some(value) = variable.and_then(inherited) {
+            if let Some(value) = variable.and_then(from_environment) {
                 given.entry(name).or_insert(value);
             }
         }
         for (name, variable) in UNSUPPORTED {
             if let Some(variable) = variable
-                && inherited(variable).is_some_and(|value| !is_ignored(name, &value))
+                && from_environment(variable).is_some_and(|value| !is_ignored(name, &value))
             {
                 bail!(
                     "{variable} is set, but the ledger lacks libpq's {name}: unset it, and give \
@@ -251,14 +262,17 @@ impl Settings {
         self.0.get(name).map(String::as_str)
     }
 
-    pub fn word(&self, name: &str) -> Option<String> {
+    /// Reads a setting whose value is a keyword, in lower case.
+    pub fn keyword(&self, name: &str) -> Option<String> {
         self.get(name).map(|word| word.trim().to_ascii_lowercase())
     }
 
     fn number<T: FromStr>(&self, name: &str) -> anyhow::Result<Option<T>> {
-        let parse =
-            |text: &str| text.trim().parse().ok().context(format!("{name} is not a number"));
-        self.get(name).map(parse).transpose()
+        let Some(text) = self.get(name) else { return Ok(None) };
+        match text.trim().parse() {
+            Ok(number) => Ok(Some(number)),
+            Err(_) => bail!("{name} is not a number"),
+        }
     }
 
     /// Reads a number for which 0 means the default, as it does to libpq.
@@ -280,18 +294,28 @@ impl Settings {
             fits(&names) && fits(&addresses) && (ports.len() == 1 || ports.len() == count),
             "host, hostaddr and port list different numbers of servers"
         );
-        let host = |index: usize| {
-            let at = |list: &[&str]| list[index.min(list.len() - 1)].to_owned();
-            let given = |list| Some(at(list)).filter(|text| !text.is_empty());
-            let port = given(&ports).map_or(Ok(5432), |it| it.parse()).ok().context(MALFORMED)?;
-            let address = given(&addresses).map(|it| it.parse()).transpose();
-            let address = address.ok().context("hostaddr is not an IP address")?;
-            let name = given(&names).or(given(&addresses)).context(NO_HOST)?;
-            let tls = Tls::new(self, is_local(&name, address))?;
-            Ok(Host { name, address, port, tls })
-        };
-        (0..count).map(host).collect()
+        let mut hosts = Vec::with_capacity(count);
+        for index in 0..count {
+            let port = match entry(&ports, index) {
+                Some(text) => text.parse().ok().context(MALFORMED)?,
+                None => DEFAULT_PORT,
+            };
+            let address = match entry(&addresses, index) {
+                Some(text) => Some(text.parse().ok().context("hostaddr is not an IP address")?),
+                None => None,
+            };
+            let name = entry(&names, index).or(entry(&addresses, index)).context(NO_HOST)?;
+            let tls = Tls::new(self, is_local(name, address))?;
+            hosts.push(Host { name: name.to_owned(), address, port, tls });
+        }
+        Ok(hosts)
     }
+}
+
+/// Returns one server's entry in a list, unless it is empty. A single entry applies to every server.
+fn entry<'a>(list: &[&'a str], index: usize) -> Option<&'a str> {
+    let text = if list.len() == 1 { list[0] } else { list[index] };
+    if text.is_empty() { None } else { Some(text) }
 }
 
 fn is_ignored(name: &str, value: &str) -> bool {
@@ -299,7 +323,7 @@ fn is_ignored(name: &str, value: &str) -> bool {
     IGNORED.iter().any(|ignored| ignored.eq_ignore_ascii_case(&setting))
 }
 
-fn inherited(variable: &str) -> Option<String> {
+fn from_environment(variable: &str) -> Option<String> {
     std::env::var(variable).ok().filter(|value| !value.is_empty())
 }
 

@@ -1,5 +1,5 @@
-//! One shared connection to each server. A call that goes unanswered closes it, since the server may
-//! have vanished. So does the end of its lifetime, since the name may now lead to another server.
+//! One shared connection to each server. It is closed when a call goes unanswered, since the server
+//! may have vanished, and at the end of its lifetime, since the name may now lead to another server.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -40,17 +40,17 @@ pub struct Connections {
     open: Mutex<HashMap<Address, Arc<SharedConnection>>>,
 }
 
-/// Dropping a call that was not answered closes its connection.
+/// Dropping a call closes its connection, unless a primary has answered it.
 struct Call<'a> {
     connections: &'a Connections,
     address: &'a Address,
     shared: Arc<SharedConnection>,
-    answered: bool,
+    keeps_connection: bool,
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        if !self.answered {
+        if !self.keeps_connection {
             self.connections
                 .retain(|at, shared| at != self.address || !Arc::ptr_eq(shared, &self.shared));
         }
@@ -77,12 +77,16 @@ impl Connections {
                 open.retain(|_, shared| shared.opened.elapsed() < self.lifetime);
                 Arc::clone(open.entry(to.clone()).or_default())
             };
-            is_last_try |= !shared.connection.initialized();
-            let mut call = Call { connections: self, address: to, shared, answered: false };
+            // A failure on a new connection is final.
+            if !shared.connection.initialized() {
+                is_last_try = true;
+            }
+            let mut call = Call { connections: self, address: to, shared, keeps_connection: false };
             match self.exchange(&call.shared, to, commands).await {
                 Ok(answers) => {
-                    // The server has become a replica, and its name may now lead to the primary.
-                    call.answered = !answers.iter().any(is_read_only);
+                    // A server that answers READONLY has become a replica, and its name may now lead to
+                    // the new primary.
+                    call.keeps_connection = !answers.iter().any(is_read_only);
                     return Ok(answers);
                 }
                 Err(error) if is_last_try => return Err(failed(to, error)),
@@ -102,7 +106,10 @@ impl Connections {
             let mut last_checked = shared.last_checked.lock().await;
             if last_checked.is_none_or(|at| at.elapsed() >= requirements.interval) {
                 let info = redis::cmd("INFO");
-                requirements.check(to, in_time(connection.send_packed_command(&info)).await?)?;
+                requirements.check(
+                    to,
+                    within_connect_timeout(connection.send_packed_command(&info)).await?,
+                )?;
                 *last_checked = Some(Instant::now());
             }
         }
@@ -128,7 +135,7 @@ impl Connections {
         read(to, self.send(to, Pipeline::new().add_command(command)).await?.pop())
     }
 
-    /// Closes the connections to all other servers.
+    /// Closes the connection to each server that is not `wanted`.
     pub fn keep_only(&self, wanted: impl Fn(&Address) -> bool) {
         self.retain(|address, _| wanted(address));
     }
@@ -145,7 +152,10 @@ impl Connections {
         // The ledger times each call itself; the driver's own limit would be 500 ms.
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        in_time(self.client(to)?.get_multiplexed_async_connection_with_config(&config)).await
+        within_connect_timeout(
+            self.client(to)?.get_multiplexed_async_connection_with_config(&config),
+        )
+        .await
     }
 
     fn client(&self, to: &Address) -> anyhow::Result<Client> {
@@ -173,7 +183,9 @@ impl Connections {
     }
 }
 
-async fn in_time<T>(call: impl Future<Output = RedisResult<T>>) -> anyhow::Result<T> {
+async fn within_connect_timeout<T>(
+    call: impl Future<Output = RedisResult<T>>,
+) -> anyhow::Result<T> {
     let answer = tokio::time::timeout(CONNECT_TIMEOUT, call).await;
     Ok(answer.map_err(|_| anyhow::anyhow!("no answer within {CONNECT_TIMEOUT:?}"))??)
 }

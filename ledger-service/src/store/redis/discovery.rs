@@ -1,5 +1,5 @@
-//! Asks the Sentinels or the cluster where the primaries are, again and again. Waiting for an error
-//! instead would not do: a deposed primary may go on taking writes, which are then lost.
+//! Polls the Sentinels or the cluster for the primaries. It is not enough to wait for an error,
+//! because a former primary may go on taking writes, which are then lost.
 //!
 //! It has its own connections, so a slow answer here disturbs no request.
 
@@ -19,7 +19,8 @@ use crate::store::race::first_of;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-/// How long a server has to answer, at the start and later. The others are heard meanwhile.
+/// How long a server has for its first answer, and for each later one. A slow server does not delay
+/// the answers of the others.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -29,10 +30,8 @@ pub type Layouts = BoxStream<'static, Result<Layout, StoreError>>;
 pub fn start(topology: Topology, mut seeds: Vec<Address>, connections: Connections) -> Layouts {
     match topology {
         Topology::Standalone => stream::iter([Ok(Layout::single(seeds.swap_remove(0)))]).boxed(),
-        Topology::Sentinel { primary_name } => {
-            of_sentinels(seeds, Arc::new((connections, primary_name)))
-        }
-        Topology::Cluster => of_cluster(seeds, connections),
+        Topology::Sentinel { primary_name } => poll_sentinels(seeds, connections, primary_name),
+        Topology::Cluster => poll_cluster(seeds, connections),
     }
 }
 
@@ -40,7 +39,8 @@ pub fn start(topology: Topology, mut seeds: Vec<Address>, connections: Connectio
 type SentinelView = Result<(u64, Address), StoreError>;
 
 /// Each Sentinel is asked at its own pace, so a silent one delays nothing.
-fn of_sentinels(sentinels: Vec<Address>, shared: Arc<(Connections, String)>) -> Layouts {
+fn poll_sentinels(sentinels: Vec<Address>, connections: Connections, name: String) -> Layouts {
+    let shared = Arc::new((connections, name));
     let mut known = Sentinels { views: vec![None; sentinels.len()], accepted_epoch: None };
     let follow = |(index, sentinel): (usize, Address)| {
         let shared = Arc::clone(&shared);
@@ -50,7 +50,8 @@ fn of_sentinels(sentinels: Vec<Address>, shared: Arc<(Connections, String)>) -> 
                 let (pause, timeout) =
                     if round == 0 { (Duration::ZERO, FIRST_TIMEOUT) } else { (INTERVAL, TIMEOUT) };
                 sleep(pause).await;
-                (index, ask_sentinel(&shared.0, &sentinel, &shared.1, timeout).await)
+                let (connections, name) = &*shared;
+                (index, ask_sentinel(connections, &sentinel, name, timeout).await)
             }
         };
         stream::iter(0..).then(ask).boxed()
@@ -74,7 +75,7 @@ async fn ask_sentinel(
     let state: HashMap<String, String> = read(sentinel, answers.next())?;
     let (host, port): (String, u16) = read(sentinel, answers.next())?;
     let epoch = state.get("config-epoch").and_then(|it| it.parse().ok()).unwrap_or(0);
-    Ok((epoch, sentinel.beside(&host, port)))
+    Ok((epoch, sentinel.resolve(&host, port)))
 }
 
 struct Sentinels {
@@ -84,7 +85,8 @@ struct Sentinels {
 }
 
 impl Sentinels {
-    /// Believes the highest epoch: a Sentinel that is cut off goes on naming the old primary.
+    /// Takes the primary with the highest epoch, because a Sentinel that is cut off goes on naming the
+    /// old one. At the start it returns `None` until a majority has named one, or all have been asked.
     fn update(&mut self, index: usize, view: SentinelView) -> Option<Result<Layout, StoreError>> {
         self.views[index] = Some(view);
         let heard = || self.views.iter().flatten();
@@ -106,14 +108,14 @@ impl Sentinels {
     }
 }
 
-/// Believes the first node that answers. If it is behind, the nodes redirect the calls.
-fn of_cluster(seeds: Vec<Address>, connections: Connections) -> Layouts {
+/// Takes the layout of the first node that answers. If that is out of date, the nodes redirect the calls.
+fn poll_cluster(seeds: Vec<Address>, connections: Connections) -> Layouts {
     let discover = |(seeds, connections, known): (Vec<Address>, Connections, Option<Layout>)| async move {
         let mut nodes = Vec::new();
         if let Some(known) = &known {
             sleep(INTERVAL).await;
             nodes = known.servers();
-            // From a random start, so that one node that is cut off cannot mislead for long.
+            // The first node is chosen at random, so that one node that is cut off cannot mislead for long.
             let start = rand::random_range(0..nodes.len());
             nodes.rotate_left(start);
         }

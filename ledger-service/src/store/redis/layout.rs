@@ -11,7 +11,7 @@ use crate::store::StoreError;
 const SLOTS: u16 = 16384;
 static SLOT_HASH: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 
-/// Each primary by the first slot of each of its ranges, in order. Never empty.
+/// The first slot of each range and the primary that serves it, in slot order. There is at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout(Vec<(u16, Address)>);
 
@@ -49,7 +49,7 @@ pub fn cluster_layout(asked: &Address, ranges: Vec<Vec<Value>>) -> Result<Layout
         let [Value::Int(first), _, Value::Array(primary), ..] = &range[..] else { return None };
         let [host, Value::Int(port), ..] = &primary[..] else { return None };
         let host = Option::<String>::from_redis_value_ref(host).ok()?.unwrap_or_default();
-        Some(((*first).try_into().ok()?, asked.beside(&host, (*port).try_into().ok()?)))
+        Some(((*first).try_into().ok()?, asked.resolve(&host, (*port).try_into().ok()?)))
     };
     let ranges = ranges.iter().map(read).collect::<Option<Vec<_>>>();
     let mut ranges = ranges

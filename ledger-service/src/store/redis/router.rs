@@ -18,8 +18,9 @@ use super::wait::Wait;
 use super::{script, value};
 use crate::store::{Reply, Step, StoreError, Tuning};
 
-/// The most times that one call is sent. It is enough for a moved slot, a migrating one, and a forgotten script on each.
-const MAX_SENDINGS: usize = 6;
+/// The most times that one call is sent. That allows for a `MOVED` and an `ASK` redirect, and for a
+/// `NOSCRIPT` error from each of the three servers.
+const MAX_ATTEMPTS: usize = 6;
 
 pub struct Router {
     pub connections: Arc<Connections>,
@@ -37,8 +38,9 @@ enum Task<'a> {
 struct Call<'a> {
     position: usize,
     task: Task<'a>,
+    /// The server has answered `NOSCRIPT`, so the script's source is sent in place of its hash.
     with_source: bool,
-    /// The slot is on its way to this server, which serves it only when asked to.
+    /// The slot is migrating to this server, which serves it only after an `ASKING` command.
     asking: bool,
 }
 
@@ -68,7 +70,7 @@ impl Router {
         Arc::clone(&self.layout.borrow())
     }
 
-    /// A server that fails takes only its own steps with it.
+    /// Runs the steps. If a server fails, only the steps that were sent to it fail.
     pub async fn take(&self, steps: &[Step], wait: Wait) -> Vec<Reply> {
         // In a cluster the keys of a call must share a slot, and hardly any two in a batch do.
         let calls = || steps.chunks(if self.is_cluster { 1 } else { steps.len().max(1) });
@@ -101,7 +103,7 @@ impl Router {
             let call = Call { position, task, with_source: false, asking: false };
             unsent.entry(layout.server_of(&key).clone()).or_default().push(call);
         }
-        for _ in 0..MAX_SENDINGS {
+        for _ in 0..MAX_ATTEMPTS {
             let round = std::mem::take(&mut unsent);
             let answers =
                 join_all(round.iter().map(|(to, calls)| self.send(&layout, to, calls, wait))).await;
@@ -145,14 +147,15 @@ impl Router {
         let answers = tokio::select! {
             biased;
             answers = self.connections.send(to, &commands) => answers,
-            () = self.deposed(to, layout) => Err(failed(to, "it is no longer a primary")),
+            () = self.wait_until_demoted(to, layout) => Err(failed(to, "it is no longer a primary")),
         };
         let mut answers = match answers {
             Ok(answers) => answers.into_iter(),
             Err(error) => return vec![Err(error); calls.len()],
         };
         let confirmed = if waits { wait.check(to, answers.next_back()) } else { Ok(()) };
-        let answer = |call: &Call| match answers.nth(call.asking.into()) {
+        // `nth(1)` skips the answer to `ASKING`.
+        let answer = |call: &Call| match answers.nth(if call.asking { 1 } else { 0 }) {
             // An error may be a redirect, which wrote nothing that replicas must confirm.
             Some(refusal @ Value::ServerError(_)) => Ok(refusal),
             Some(answer) => confirmed.clone().map(|()| answer),
@@ -162,7 +165,7 @@ impl Router {
     }
 
     /// Returns once `server` is no longer a primary, so that a frozen one holds up no call after that.
-    async fn deposed(&self, server: &Address, layout: &Layout) {
+    async fn wait_until_demoted(&self, server: &Address, layout: &Layout) {
         let mut layouts = self.layout.clone();
         if !layout.has(server) || layouts.wait_for(|layout| !layout.has(server)).await.is_err() {
             std::future::pending().await
@@ -171,7 +174,7 @@ impl Router {
 }
 
 impl Call<'_> {
-    /// Where to send the call next, if `server` has answered that it did not run it.
+    /// Returns where to send the call next, if `server` has answered that it did not run it.
     fn redirect(
         &mut self,
         server: &Address,
@@ -187,14 +190,14 @@ impl Call<'_> {
                 let (_slot, target) = error.details()?.split_once(' ')?;
                 let (host, port) = target.rsplit_once(':')?;
                 self.asking = code == "ASK";
-                Some(server.beside(host, port.parse().ok()?))
+                Some(server.resolve(host, port.parse().ok()?))
             }
             _ => None,
         }
     }
 }
 
-/// Keeps the layout current until the router is dropped. With no answer, the last one stands.
+/// Keeps the layout current until the router is dropped. While discovery fails, the last layout stays.
 async fn follow(
     mut layouts: Layouts,
     publisher: watch::Sender<Arc<Layout>>,

@@ -27,8 +27,8 @@ impl Address {
         Some(Self { host, port: url.port().unwrap_or(default_port) })
     }
 
-    /// An address as a server names it. No host means the server's own.
-    pub fn beside(&self, host: &str, port: u16) -> Self {
+    /// Completes an address that this server has reported. An empty host means this server's own.
+    pub fn resolve(&self, host: &str, port: u16) -> Self {
         Self { host: if host.is_empty() { Arc::clone(&self.host) } else { host.into() }, port }
     }
 }
@@ -57,7 +57,7 @@ pub struct Login {
 
 pub struct Url {
     pub topology: Topology,
-    /// The server, the Sentinels, or some nodes of the cluster. Never empty.
+    /// The server, the Sentinels, or some nodes of the cluster. There is at least one.
     pub seeds: Vec<Address>,
     pub login: Login,
     pub sentinel_login: Login,
@@ -96,17 +96,21 @@ impl Url {
             seeds.len() == 1 || topology != Topology::Standalone,
             "several hosts need redis+sentinel:// or redis+cluster://"
         );
-        let database = path.next().map_or(Some(0), |number| number.parse().ok());
-        let database =
-            database.filter(|_| path.next().is_none()).context("the database is not a number")?;
+        let database = match (path.next(), path.next()) {
+            (None, _) => Some(0),
+            (Some(number), None) => number.parse().ok(),
+            (Some(_), Some(_)) => None,
+        };
+        let database = database.context("the database is not a number")?;
         ensure!(database == 0 || topology != Topology::Cluster, "a cluster has only database 0");
 
-        // A lone word is the password, as it is to redis-cli, unless a file holds that.
+        // A single word before the `@` is the password, as in redis-cli. With a `password_file` it is
+        // the user.
         let has_file =
             query.split('&').any(|it| it.to_ascii_lowercase().starts_with("password_file="));
         let lone = if has_file { (user_info, "") } else { ("", user_info) };
         let (username, password) = user_info.split_once(':').unwrap_or(lone);
-        let (username, password) = (given(username)?, given(password)?);
+        let (username, password) = (decode_optional(username)?, decode_optional(password)?);
         let login = Login { username, password, password_file: None, database };
         let (sentinel_login, wait) = (Login::default(), Wait::default());
         let mut url = Self { topology, seeds, login, sentinel_login, tls: None, wait };
@@ -139,10 +143,12 @@ impl Url {
                 {
                     bail!("the setting {name} needs redis+sentinel://")
                 }
-                "sentinel_username" => self.sentinel_login.username = given(value)?,
-                "sentinel_password" => self.sentinel_login.password = given(value)?,
-                "sentinel_password_file" => self.sentinel_login.password_file = given(value)?,
-                "password_file" => self.login.password_file = given(value)?,
+                "sentinel_username" => self.sentinel_login.username = decode_optional(value)?,
+                "sentinel_password" => self.sentinel_login.password = decode_optional(value)?,
+                "sentinel_password_file" => {
+                    self.sentinel_login.password_file = decode_optional(value)?
+                }
+                "password_file" => self.login.password_file = decode_optional(value)?,
                 "wait_replicas" => {
                     self.wait.replicas =
                         value.parse().ok().context("wait_replicas is a number of replicas")?;
@@ -172,6 +178,7 @@ impl Url {
     }
 }
 
-fn given(text: &str) -> anyhow::Result<Option<String>> {
-    Ok(Some(decode(text)?).filter(|text| !text.is_empty()))
+/// Percent-decodes a value. An empty one counts as absent.
+fn decode_optional(text: &str) -> anyhow::Result<Option<String>> {
+    if text.is_empty() { Ok(None) } else { Ok(Some(decode(text)?)) }
 }
