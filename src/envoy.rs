@@ -399,8 +399,8 @@ impl Filter {
                 self.log(id, counter, record.map(|record| record.to_string()));
                 return;
             }
-            // These are for a host that keeps no body and sets no deadline.
-            StreamAction::ReturnBody(_) | StreamAction::Cancel => return,
+            // This is for a host that streams the response to the filter's own call.
+            StreamAction::Respond(..) => return,
         };
         self.feed(id, input);
     }

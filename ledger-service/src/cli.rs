@@ -6,16 +6,21 @@ mod keys;
 mod logging;
 mod security;
 mod serve;
+mod service;
+mod signals;
 mod tokens;
-mod variables;
+pub mod variables;
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::logging::LogOptions;
+pub use self::logging::LogOptions;
+pub use self::service::ServiceOptions;
+pub use self::signals::StopSignals;
 use crate::store::{self, Priority, Store, StoreOptions};
 
 /// Records which requests have run, for the idempotency filter.
@@ -85,4 +90,11 @@ pub(crate) fn positive_duration(text: &str) -> anyhow::Result<Duration> {
     let duration = humantime::parse_duration(text.trim())?;
     anyhow::ensure!(!duration.is_zero(), "it must be longer than zero");
     Ok(duration)
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.trim().to_ascii_lowercase().replace("localhost:", "127.0.0.1:");
+    address
+        .parse()
+        .map_err(|_| "give an IP address and a port, such as 127.0.0.1:7070 or [::]:7070")
 }

@@ -92,7 +92,10 @@ pub(super) fn of_call(end: &mut CallEnd, path: CallPath) -> Fate {
         CallEnd::Reset => {
             return Fate::Lost("the response was cut off, reset or over 32 MiB".into());
         }
-        CallEnd::NotSent | CallEnd::NoRoom | CallEnd::Misconfigured(_) => return Fate::NeverSent,
+        CallEnd::NotSent
+        | CallEnd::NoRoom
+        | CallEnd::Unreachable(_)
+        | CallEnd::Misconfigured(_) => return Fate::NeverSent,
     };
     let status = headers.number(":status").unwrap_or_default();
     // On a direct call, only the backend can have sent a mark.

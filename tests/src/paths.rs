@@ -23,6 +23,10 @@ pub fn ledger() -> PathBuf {
     built("LEDGER_BIN", programs().join("idempotency-ledger"))
 }
 
+pub fn proxy() -> PathBuf {
+    built("PROXY_BIN", programs().join("idempotency-proxy"))
+}
+
 pub fn helm() -> PathBuf {
     built("HELM", repository(".tools/helm/bin/helm"))
 }

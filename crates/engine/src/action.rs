@@ -10,6 +10,7 @@ use policy::key_header::Renaming;
 use policy::reply::Reply;
 
 use super::budget::Charge;
+use super::streaming::Reader;
 use crate::stats::Counter;
 
 /// A moment on a monotonic clock, as the time since any fixed origin.
@@ -31,9 +32,6 @@ pub enum CallId {
 pub struct Arrival {
     /// No body follows.
     pub end: bool,
-    /// The host keeps no copy of the body, and sets no deadline for a request that it forwards. So
-    /// the engine gives the body back, and cancels the request after `forward.timeout`.
-    pub hands_over: bool,
     pub attempt: Try,
     /// The same for all of the proxy's tries at one client request, unless there can be only one.
     pub request: Option<u64>,
@@ -62,7 +60,9 @@ pub enum Event<'a> {
     Unheld(&'static str),
     /// The request's `Host` is one with which the proxy could not deliver a reply.
     HostUnusable,
-    /// The headers of the response to a request that went on down the proxy's chain.
+    /// The headers of the response to a request that went on down the proxy's chain. A
+    /// [streaming](crate::Engine::streaming) host shows the response to the filter's own call in
+    /// this way too, unless it came in one piece.
     ResponseHead(Fate, &'a Headers),
     ResponseChunk(&'a [u8]),
     /// Its trailers, named as [`policy::reply::add_trailers`] does. The end follows.
@@ -71,14 +71,10 @@ pub enum Event<'a> {
     /// The proxy could not hold the end of the response, so the client has it.
     Escaped,
     /// The filter's own call to the backend is over. The fate is that of its response, if it has one.
-    /// A request that was forwarded and got no response ends in this way too, if the host wants the
-    /// engine to word the failure.
+    /// After [`Self::ResponseHead`], it means that the response has broken off.
     CallEnded(Fate, CallEnd),
-    /// The client can no longer be answered. A request that was forwarded goes on, and the host
-    /// goes on showing its response.
-    ClientLeft,
-    /// The host has ended the stream, and with it any request that it had forwarded. The fate is
-    /// that request's.
+    /// The client's stream has ended, and with it any request that the host had forwarded. The fate
+    /// is that request's. The filter's own call goes on.
     Cancelled(Fate),
 }
 
@@ -145,16 +141,14 @@ pub enum StreamAction {
     /// Put this on whatever response the client gets.
     SetResponseHeader(String, String),
     RemoveResponseHeader(String),
-    /// What the engine has read of the body. It comes before `Forward`, under [`Arrival::hands_over`].
-    ReturnBody(Bytes),
     /// Let the held request go on to the backend.
     Forward,
-    /// Break off the forwarded request, and any response that has begun. It comes only under
-    /// [`Arrival::hands_over`].
-    Cancel,
     /// Keep this for as long as the stream's reply waits. It comes only under [`Arrival::reply_waits`].
     KeepCharge(Rc<Charge>),
     Reply(Reply),
+    /// Send this status and these headers, and then whatever the reader yields. Only a
+    /// [streaming](crate::Engine::streaming) host gets it.
+    Respond(Reply, Reader),
     /// Let the client have the held end of the response.
     Deliver,
     /// Make the request's disposition and record available to access logs.
@@ -188,6 +182,8 @@ pub enum CallEnd {
     NotSent,
     /// Not started either: the cluster has no healthy host, or its circuit breaker is open.
     NoRoom,
+    /// Not started either: the host could not connect, for this reason.
+    Unreachable(String),
     /// It was not sent, because of this mistake in the proxy's configuration.
     Misconfigured(String),
 }

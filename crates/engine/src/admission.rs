@@ -104,6 +104,10 @@ pub(super) fn check(
         return Err(without_key(settings));
     }
 
+    // Another source would name another record, and the request could run again.
+    if let Some(failure) = peer.token_failure().filter(|_| settings.scope.reads_claims()) {
+        return Err(Problem::of_token(failure).into());
+    }
     let scope = scope::of(route, headers, peer);
     report.stats.count(Counter::Scope(scope.kind()));
     if scope.hashes_a_jwt() {

@@ -117,6 +117,11 @@ impl Account {
         })
     }
 
+    /// A charge for nothing yet.
+    pub fn empty_charge(&self) -> Charge {
+        self.charge(Usage::default())
+    }
+
     pub fn hold_response(&self, bytes: usize) -> Option<Charge> {
         self.hold(bytes, self.0.meter.ceiling(RESPONSE_FACTOR))
     }
@@ -126,7 +131,7 @@ impl Account {
     }
 
     fn hold(&self, bytes: usize, ceiling: usize) -> Option<Charge> {
-        let mut charge = self.charge(Usage::default());
+        let mut charge = self.empty_charge();
         charge.add_below(bytes, ceiling).then_some(charge)
     }
 
@@ -204,6 +209,17 @@ impl Charge {
     #[must_use]
     pub fn add_response(&mut self, bytes: usize) -> bool {
         self.add_below(bytes, self.account.0.meter.ceiling(RESPONSE_FACTOR))
+    }
+
+    /// Makes it a charge for this many bytes of a first response, if they fit.
+    #[must_use]
+    pub(crate) fn resize_response(&mut self, bytes: usize) -> bool {
+        let Some(freed) = self.used.bytes.checked_sub(bytes) else {
+            return self.add_response(bytes - self.used.bytes);
+        };
+        self.account.book(Usage { requests: 0, bytes: freed }, usize::saturating_sub);
+        self.used.bytes = bytes;
+        true
     }
 
     fn add_below(&mut self, bytes: usize, ceiling: usize) -> bool {

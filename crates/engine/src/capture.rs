@@ -47,6 +47,14 @@ impl Capture {
         }
     }
 
+    /// The response as it will be stored, but without its body.
+    pub fn head(&self) -> Response {
+        Response {
+            status: self.status,
+            payload: reply::payload(self.headers.clone(), Bytes::new()),
+        }
+    }
+
     pub fn has_given_up(&self) -> bool {
         self.charge.is_none()
     }

@@ -42,7 +42,19 @@ pub(super) struct Terms {
     pub is_later_try: bool,
     /// Present if the backend can be asked about an attempt that is unknown.
     pub lookup: Option<Rc<LookupRequest>>,
-    pub _place: Rc<Charge>,
+    pub place: Rc<Charge>,
+}
+
+impl Terms {
+    /// What the request asks for, if it would take a stored response.
+    pub fn replay_key(&self) -> Option<ReplayKey> {
+        let Self { record, reserve, .. } = self;
+        if !reserve.want_payload {
+            return None;
+        }
+        let (fingerprint, digest) = (reserve.fingerprint.clone(), reserve.digest.clone());
+        Some(ReplayKey { record: record.clone(), fingerprint, digest })
+    }
 }
 
 pub(super) struct Claim {
@@ -234,13 +246,8 @@ impl Claim {
 
     /// What it is asking for, if another claim's replay would do and it owes no release.
     pub fn replay_key(&self) -> Option<ReplayKey> {
-        let Terms { record, reserve, .. } = &self.terms;
         let State::Reserving(reserving) = &self.state else { return None };
-        if !reserve.want_payload || reserving.in_doubt {
-            return None;
-        }
-        let (fingerprint, digest) = (reserve.fingerprint.clone(), reserve.digest.clone());
-        Some(ReplayKey { record: record.clone(), fingerprint, digest })
+        if reserving.in_doubt { None } else { self.terms.replay_key() }
     }
 
     /// Waits for another claim's replay. That there is one shows that the ledger works, and that the

@@ -7,12 +7,12 @@
 mod answer;
 mod detached;
 mod inline;
+mod join;
 #[cfg(test)]
 pub(super) mod tests;
 
 use std::rc::Rc;
 
-use bytes::Bytes;
 use ledger_protocol::RecordId;
 use policy::config::Settings;
 use policy::declared::Declared;
@@ -23,7 +23,7 @@ use policy::reply::Reply;
 use policy::route::Target;
 
 pub(crate) use self::answer::after_loss;
-use self::detached::{Calling, failure};
+use self::detached::Calling;
 use super::action::{Arrival, CallEnd, Event, Fate, Interest, Stage, StreamAction, Time};
 use super::budget::{Account, Charge};
 use super::capture::Capture;
@@ -33,8 +33,6 @@ use super::intake::{Held, Intake};
 use super::settle::{self, Settlement};
 use crate::stats::{self, Disposition};
 
-const TIMED_OUT: &str = "forward.timeout passed";
-
 pub(super) struct Flight {
     settings: Rc<Settings>,
     arrival: Arrival,
@@ -43,10 +41,6 @@ pub(super) struct Flight {
     record: Option<RecordId>,
     /// What its answer depends on, which is also known only then.
     recipient: Recipient,
-    /// The body, while the host that has handed it over may still need it.
-    body: Option<Bytes>,
-    /// When a request that was handed over, and has been forwarded, is to be cancelled.
-    deadline: Option<Time>,
     phase: Phase,
 }
 
@@ -62,11 +56,11 @@ enum Phase {
         target: Target,
         account: Account,
     },
-    /// Inline: the response is streaming back, and is to be stored.
+    /// The response is streaming back, and is to be stored.
     Capturing(Capture),
     /// The same for gRPC, whose status comes last, with what its headers declared.
     AwaitingStatus(Capture, Option<Declared>),
-    /// Inline: the end of the response waits for the ledger to acknowledge a write.
+    /// The end of the response waits for the ledger to acknowledge a write.
     Storing {
         until: Time,
     },
@@ -117,27 +111,10 @@ impl Handler for Flight {
             (Reserving(held), Ledger(Ruling::Lost { loss, releasing })) => {
                 self.lost(held, loss, releasing, cx)
             }
-            (Reserving(_), Host(ClientLeft | Cancelled(_))) => cx.then(Step::Withdraw, Over),
+            (Reserving(_), Host(Cancelled(_))) => cx.then(Step::Withdraw, Over),
 
-            (phase @ (Sent { .. } | Capturing(_) | AwaitingStatus(..)), Host(ClientLeft)) => phase,
             (Sent { target, account }, Host(ResponseHead(fate, head))) => {
                 self.response_began(fate, head, &target, &account, cx)
-            }
-            (Sent { .. }, Host(CallEnded(fate, end))) => {
-                let problem = failure(&end, cx);
-                self.fail(fate, problem, cx)
-            }
-            (Sent { .. }, Overdue) => {
-                cx.act(StreamAction::Cancel);
-                self.fail(Fate::Lost(TIMED_OUT.into()), Problem::BACKEND_FAILED, cx)
-            }
-            (Capturing(capture), Overdue) => {
-                cx.act(StreamAction::Cancel);
-                cx.then(Step::Settle(capture.cut_short()), Over)
-            }
-            (AwaitingStatus(..), Overdue) => {
-                cx.act(StreamAction::Cancel);
-                cx.then(Step::Settle(settle::unanswered(Fate::Lost(TIMED_OUT.into()))), Over)
             }
             (Sent { .. }, Host(Cancelled(fate))) => {
                 cx.then(Step::Settle(settle::unanswered(fate)), Over)
@@ -160,9 +137,13 @@ impl Handler for Flight {
                 cx.then(Step::Settle(settle::unanswered(Fate::Answered)), Over)
             }
 
-            (Calling(mut calling), Host(ClientLeft | Cancelled(_))) => {
+            (Calling(mut calling), Host(Cancelled(_))) => {
                 calling.client_left = true;
                 Calling(calling)
+            }
+            (Calling(calling), Host(ResponseHead(fate, head))) => {
+                let held = calling.into_held();
+                self.response_began(fate, head, &held.target, held.charge.account(), cx)
             }
             (Calling(calling), Host(CallEnded(Fate::NeverSent, CallEnd::Response { .. })))
                 if calling.may_repeat(cx.now) =>
@@ -175,7 +156,7 @@ impl Handler for Flight {
 
             (Storing { .. }, Ledger(Ruling::Written)) => cx.finally(StreamAction::Deliver),
             (Storing { .. }, Overdue | Host(Escaped)) => cx.early(StreamAction::Deliver),
-            (Replying { reply, keep: true, .. }, Host(ClientLeft | Cancelled(_))) => {
+            (Replying { reply, keep: true, .. }, Host(Cancelled(_))) => {
                 self.keep(&reply, cx);
                 Over
             }
@@ -184,7 +165,7 @@ impl Handler for Flight {
             }
             (Replying { reply, .. }, Overdue) => cx.early(StreamAction::Reply(reply)),
 
-            (_, Host(ClientLeft | Cancelled(_))) => Over,
+            (_, Host(Cancelled(_))) => Over,
             (phase, _) => phase,
         };
     }
@@ -206,14 +187,12 @@ impl Handler for Flight {
     }
 
     fn is_overdue(&self, now: Time) -> bool {
-        let deadline = match self.phase {
+        match self.phase {
             Phase::Reading { until, .. }
             | Phase::Storing { until }
-            | Phase::Replying { until, .. } => Some(until),
-            Phase::Sent { .. } | Phase::Capturing(_) | Phase::AwaitingStatus(..) => self.deadline,
-            Phase::New | Phase::Reserving(_) | Phase::Calling(_) | Phase::Over => None,
-        };
-        deadline.is_some_and(|deadline| now >= deadline)
+            | Phase::Replying { until, .. } => now >= until,
+            _ => false,
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -223,8 +202,8 @@ impl Handler for Flight {
 
 impl Flight {
     pub fn new(settings: Rc<Settings>) -> Self {
-        let (arrival, is_grpc, record, recipient, body, deadline) = Default::default();
-        Self { settings, arrival, is_grpc, record, recipient, body, deadline, phase: Phase::New }
+        let (arrival, is_grpc, record, recipient) = Default::default();
+        Self { settings, arrival, is_grpc, record, recipient, phase: Phase::New }
     }
 
     fn admitted(&mut self, intake: Box<Intake>, cx: &mut Context<'_>) -> Phase {
@@ -235,10 +214,8 @@ impl Flight {
         Phase::Reading { intake, until: cx.now + cx.body_timeout }
     }
 
-    fn reserve(&mut self, mut intake: Intake, trailers: Headers, cx: &mut Context<'_>) -> Phase {
-        let body = intake.take_body();
-        self.body = self.arrival.hands_over.then(|| body.clone());
-        match intake.finish(body, trailers, &self.arrival) {
+    fn reserve(&mut self, intake: Intake, trailers: Headers, cx: &mut Context<'_>) -> Phase {
+        match intake.finish(trailers, &self.arrival) {
             Ok((terms, held, recipient)) => {
                 (self.record, self.recipient) = (Some(terms.record.clone()), recipient);
                 cx.then(Step::Reserve(terms), Phase::Reserving(held))

@@ -1,5 +1,6 @@
 //! What the engine gives to the handler of one request, and what it gets back. A handler is a
-//! [`crate::flight::Flight`], or the layer that [`crate::observe`] puts around one.
+//! [`crate::flight::Flight`], or a layer that [`crate::observe`] or [`crate::streaming`] puts
+//! around one.
 
 use std::time::Duration;
 

@@ -139,19 +139,13 @@ impl Intake {
         Ok(())
     }
 
-    /// Takes out the body, which has arrived whole.
-    pub fn take_body(&mut self) -> Bytes {
-        std::mem::take(&mut self.body).into()
-    }
-
     /// All that the record id and the fingerprint depend on has arrived.
     pub fn finish(
-        self,
-        body: Bytes,
+        mut self,
         trailers: Headers,
         arrival: &Arrival,
     ) -> Result<(Box<Terms>, Held, Recipient), Exit> {
-        let is_grpc = self.is_grpc();
+        let (is_grpc, body) = (self.is_grpc(), Bytes::from(std::mem::take(&mut self.body)));
         if is_grpc {
             grpc::check_body(&body)?;
         }
@@ -208,7 +202,7 @@ impl Intake {
             request: arrival.request,
             is_later_try: arrival.attempt != Try::First,
             lookup,
-            _place: place,
+            place,
         };
         Ok((Box::new(terms), Held { target, call, renaming, charge }, recipient))
     }

@@ -56,7 +56,9 @@ impl LedgerHttp {
             CallEnd::Response { headers, body } => (headers, body),
             CallEnd::Reset => return Err(failed("the call was reset")),
             CallEnd::NotSent => return Err(failed(&self.unknown_cluster())),
-            CallEnd::Misconfigured(cause) => return Err(failed(&cause)),
+            CallEnd::Misconfigured(cause) | CallEnd::Unreachable(cause) => {
+                return Err(failed(&cause));
+            }
             CallEnd::NoRoom => return Err(failed("ledger.cluster has no healthy host or no room")),
         };
         let status = headers.number(":status").unwrap_or_default();

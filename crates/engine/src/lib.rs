@@ -37,6 +37,7 @@ mod response_end;
 mod retried;
 mod settle;
 pub mod stats;
+mod streaming;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -60,6 +61,7 @@ pub use self::budget::Charge;
 use self::budget::{Account, Budget};
 use self::claim::{Claim, Ruling};
 use self::claims::Claims;
+use self::flight::Flight;
 use self::handler::{Context, Handler, Input, Step};
 use self::intake::Intake;
 pub use self::ledger_http::LedgerHttp;
@@ -68,6 +70,8 @@ pub use self::report::note;
 use self::report::{Report, Topic};
 pub use self::response_end::ResponseEnd;
 use self::retried::KeptReplies;
+use self::streaming::Streamer;
+pub use self::streaming::{LiveResponses, Piece, Reader};
 use crate::stats::{RouteCounter, RouteName, RouteNames, Stats, Usage};
 
 /// How often [`Engine::tick`] is due. Only leases, retries and deadlines depend on it; a request
@@ -84,6 +88,8 @@ pub struct Engine {
     claims: Claims,
     lookups: Lookups,
     kept_replies: KeptReplies,
+    /// Present if the host can stream the response to the filter's own call.
+    live_responses: Option<LiveResponses>,
     /// The bytes to which replays may still be unpacked, until the proxy has taken those that were.
     room_to_unpack: usize,
     report: Report,
@@ -104,6 +110,7 @@ impl Engine {
             claims: Claims::new(&config.ledger),
             lookups: Lookups::default(),
             kept_replies: KeptReplies::default(),
+            live_responses: None,
             room_to_unpack: config.limits.max_buffered_bytes,
             report: Report::default(),
             actions: Vec::new(),
@@ -111,6 +118,13 @@ impl Engine {
             waking: false,
             config,
         }
+    }
+
+    /// An engine for a host that shows it the response to a call piece by piece, and can send a
+    /// client's response in the same way. Engines that share `live_responses` let retries join each
+    /// other's.
+    pub fn streaming(config: Config, seed: [u8; 32], live_responses: LiveResponses) -> Self {
+        Self { live_responses: Some(live_responses), ..Self::new(config, seed) }
     }
 
     pub fn take_actions(&mut self) -> Vec<Action> {
@@ -168,7 +182,7 @@ impl Engine {
         peer: &dyn Peer,
         now: Time,
     ) {
-        let handler = observe::handler(&mut route.settings);
+        let handler = self.handler_for(&mut route);
         let is_grpc = route.settings.is_grpc(&headers);
         self.clear_key_header(stream, &mut route, &mut headers, arrival.attempt);
         let route_name = self.route_names.of(&route);
@@ -180,6 +194,12 @@ impl Engine {
     /// The answer to a stream whose reply the proxy turns out to be unable to deliver.
     pub fn misconfigured(&mut self, cause: &str, now: Time) -> Problem {
         self.report.misconfigured(cause, now)
+    }
+
+    /// Logs a failure of the host's own, at the rate of the engine's warnings. `cause` must hold no
+    /// key, credential or body.
+    pub fn warn(&mut self, cause: &str, now: Time) {
+        self.report.host_failure(cause, now);
     }
 
     pub fn handle(&mut self, stream: StreamId, event: Event<'_>, now: Time) {
@@ -247,6 +267,18 @@ impl Engine {
         }
         self.budget.close_empty_accounts();
         self.report.tick(now);
+    }
+
+    /// A new flight, in the layer that its mode and its host need.
+    fn handler_for(&self, route: &mut Route) -> Box<dyn Handler> {
+        if route.settings.mode == Mode::Observe {
+            return observe::handler(&mut route.settings, self.live_responses.is_some());
+        }
+        let flight = Flight::new(Rc::clone(&route.settings));
+        match &self.live_responses {
+            Some(live) => Box::new(Streamer::new(flight, live.clone(), self.config.limits)),
+            None => Box::new(flight),
+        }
     }
 
     /// Leaves nothing in `forward.key_header` but what the filter puts there.

@@ -218,6 +218,7 @@ impl PendingLookup {
             CallEnd::Reset => return Err(Unsettled::failed("its response was cut off")),
             CallEnd::NotSent => return Err(Unsettled::for_good("lookup.cluster is unknown")),
             CallEnd::Misconfigured(cause) => return Err(Unsettled::for_good(&cause)),
+            CallEnd::Unreachable(cause) => return Err(Unsettled::failed(cause)),
             CallEnd::NoRoom => {
                 return Err(Unsettled::failed("lookup.cluster has no healthy host or no room"));
             }

@@ -10,10 +10,10 @@ mod tests;
 use std::rc::Rc;
 use std::time::Duration;
 
-use policy::config::{Missing, Mode, Settings};
+use policy::config::{Missing, Settings};
 use policy::headers::Headers;
 
-use super::action::{self, Arrival, Interest, Time};
+use super::action::{self, Interest, Time};
 use super::admission::Exit;
 use super::claim::{Loss, Ruling, Terms};
 use super::flight::{Flight, after_loss};
@@ -27,15 +27,12 @@ use crate::stats::{Counter, Disposition, Event};
 const UNKNOWN_TTL: Duration = Duration::from_millis(1);
 
 const EVENT_STREAM: &str = "an observed route answers with server-sent events. Under enforce, a \
-    detached call delivers them only when the stream has ended; give that route \
-    \"forward\": {\"cluster\": null}, so that it streams inline";
+    detached call delivers them only when the stream has ended; protect that route with \
+    idempotency-proxy, which streams";
 
-/// Puts a new flight in the layer that its mode needs.
-pub(super) fn handler(settings: &mut Rc<Settings>) -> Box<dyn Handler> {
-    if settings.mode == Mode::Enforce {
-        return Box::new(Flight::new(Rc::clone(settings)));
-    }
-    let would_buffer = settings.forward.is_detached();
+/// Puts a new flight in this layer. `host_streams` says that the host never holds a response whole.
+pub(super) fn handler(settings: &mut Rc<Settings>, host_streams: bool) -> Box<dyn Handler> {
+    let would_buffer = settings.forward.is_detached() && !host_streams;
     // The request keeps its usual path and its own headers, and the backend gets no other.
     if settings.forward.is_detached()
         || settings.key.missing == Missing::Generate
@@ -164,11 +161,6 @@ fn take_over(mut terms: Box<Terms>, cx: &mut Context<'_>) -> Ownership {
 impl Handler for Observer {
     fn handle(&mut self, input: Input<'_>, cx: &mut Context<'_>) {
         match input {
-            // The host passes an observed request on by itself, and nothing may cancel it.
-            Input::Admitted { admitted, arrival, is_grpc } => {
-                let arrival = Arrival { hands_over: false, ..arrival };
-                self.feed_flight(Input::Admitted { admitted, arrival, is_grpc }, cx);
-            }
             Input::Ledger(ruling) => self.hear(ruling, cx),
             Input::Host(action::Event::ResponseHead(_, head))
                 if self.would_buffer && is_event_stream(head) =>

@@ -21,6 +21,7 @@ const MAX_CAUSES: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
     EventStream,
+    Host,
     JwtHashed,
     KeyOnOtherMethod,
     LedgerCall,
@@ -31,6 +32,7 @@ pub(super) enum Topic {
     Overloaded,
     OwnershipLost,
     Passed,
+    SlowReader,
     WriteDropped,
 }
 
@@ -73,6 +75,10 @@ impl Report {
     pub fn misconfigured(&mut self, cause: &str, now: Time) -> Problem {
         self.warn_of(Topic::Misconfigured, cause, now, format_args!("misconfigured: {cause}"));
         Problem::misconfigured(cause)
+    }
+
+    pub fn host_failure(&mut self, cause: &str, now: Time) {
+        self.warn_of(Topic::Host, cause, now, format_args!("{cause}"));
     }
 
     pub fn passed_on_ledger_failure(&mut self, now: Time) {

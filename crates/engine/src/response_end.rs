@@ -14,6 +14,9 @@ pub struct ResponseEnd {
 }
 
 impl ResponseEnd {
+    /// The headers alone complete the response.
+    pub(crate) const REACHED: Self = Self { remaining: Some(0) };
+
     pub fn after(headers: &Headers) -> Self {
         let has_no_body = matches!(headers.number(":status"), Some(204 | 304));
         Self { remaining: if has_no_body { Some(0) } else { headers.number("content-length") } }

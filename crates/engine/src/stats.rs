@@ -72,6 +72,8 @@ events! {
     LookupTooEarly => "lookup_too_early",
     LookupFailed => "lookup_failed",
     Waited => "waited",
+    Joined => "joined",
+    ReaderDropped => "reader_dropped",
     KeyGenerated => "key_generated",
     KeyOnOtherMethod => "key_on_unprotected_method",
     JwtHashed => "jwt_hashed",

@@ -26,6 +26,13 @@ pub struct CallerDigest {
     pub without_cookies: Option<Vec<u8>>,
 }
 
+impl CallerDigest {
+    /// Whether this is a webhook's delivery that has no signature, and so may read no response.
+    pub fn is_unsigned(&self) -> bool {
+        self.signature.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
 /// Names a request in a way that a renewed credential does not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GuardHash(pub [u8; 32]);

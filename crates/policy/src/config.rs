@@ -9,6 +9,7 @@ pub mod fields;
 mod idle;
 mod layers;
 pub mod presets;
+pub mod proxy;
 mod routes;
 mod second_url;
 #[cfg(any(test, feature = "testing"))]

@@ -83,6 +83,7 @@ pub fn refusal(problem: &Problem, record: Option<&RecordId>) -> Reply {
     let name = match (problem.code, problem.code.status()) {
         (Code::InFlight, _) => "ABORTED",
         (_, 400 | 422) => "INVALID_ARGUMENT",
+        (_, 401) => "UNAUTHENTICATED",
         (_, 408) => "DEADLINE_EXCEEDED",
         (_, 409 | 412) => "FAILED_PRECONDITION",
         (_, 413) => "RESOURCE_EXHAUSTED",

@@ -4,6 +4,8 @@
 //! stored format. Hosts that share a ledger must return the same ones. `tests/envoy/peer.rs` has
 //! vectors.
 
+pub mod claim;
+
 use std::net::IpAddr;
 use std::time::SystemTime;
 
@@ -30,7 +32,14 @@ pub trait Peer {
     /// It differs only for an object or a list. That is written as its count and then its pairs,
     /// sorted by their bytes, where a pair is each of its two texts after that text's length. The
     /// texts are themselves in this form, down to a depth of 8.
-    fn sorted_claim(&self, provider: &str, name: &str) -> Option<Vec<u8>>;
+    fn sorted_claim(&self, provider: &str, name: &str) -> Option<Vec<u8>> {
+        self.claim(provider, name).map(claim::sorted)
+    }
+
+    /// Why the host could not verify the request's JWT. Envoy refuses such a request itself.
+    fn token_failure(&self) -> Option<TokenFailure> {
+        None
+    }
 
     /// The name in the client certificate that the host has verified.
     fn certificate_name(&self) -> Option<CertificateName>;
@@ -44,6 +53,15 @@ pub trait Peer {
     /// The value of `property:NAME`. The host alone gives these names a meaning. A value of a JSON
     /// type has the bytes that [`Self::claim`] describes.
     fn attribute(&self, name: &str) -> Option<Vec<u8>>;
+}
+
+/// Why a request's JWT is not verified.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TokenFailure {
+    /// The text completes the sentence "It did not run, because ...".
+    Invalid(&'static str),
+    /// The keys that would tell cannot be had.
+    NoKeys,
 }
 
 /// The first of these that a certificate has. Unlike the certificate, it outlasts a rotation.
@@ -62,10 +80,6 @@ pub struct Unknown;
 
 impl Peer for Unknown {
     fn claim(&self, _: &str, _: &str) -> Option<Vec<u8>> {
-        None
-    }
-
-    fn sorted_claim(&self, _: &str, _: &str) -> Option<Vec<u8>> {
         None
     }
 

@@ -10,9 +10,13 @@ use std::time::Duration;
 use ledger_protocol::{Difference, RecordId};
 use serde::Serialize;
 
+use crate::peer::TokenFailure;
 pub use crate::problem_code::Code;
 use crate::reply::Reply;
 use crate::settings::Errors;
+
+const RETRY_LATER: &str =
+    "This attempt did not run. Wait for Retry-After, then retry with the same key.";
 
 /// A refusal. Its detail tells the client what to do next, and never quotes the request.
 #[derive(Clone, Debug)]
@@ -122,28 +126,12 @@ impl Problem {
         "The request may have taken effect. Do not retry with a new key; retrying with the same \
          key is safe.",
     );
-    pub const LEDGER_UNAVAILABLE: Self = Self::fixed(
-        Code::LedgerUnavailable,
-        "This attempt did not run. Wait for Retry-After, then retry with the same key.",
-    );
-    pub const OVERLOADED: Self = Self::fixed(
-        Code::Overloaded,
-        "This attempt did not run. Wait for Retry-After, then retry with the same key.",
-    );
+    pub const LEDGER_UNAVAILABLE: Self = Self::fixed(Code::LedgerUnavailable, RETRY_LATER);
+    pub const OVERLOADED: Self = Self::fixed(Code::Overloaded, RETRY_LATER);
+    pub const UNREACHABLE: Self =
+        Self::titled(Code::Overloaded, Some("The service cannot be reached"), RETRY_LATER);
 
-    const fn fixed(code: Code, detail: &'static str) -> Self {
-        Self {
-            code,
-            title: None,
-            detail: Cow::Borrowed(detail),
-            original_status: None,
-            retry_after: None,
-        }
-    }
-
-    /// It has the code that clients retry on, although nothing is known to be running.
-    const fn unsettled(detail: &'static str) -> Self {
-        let (code, title) = (Code::InFlight, Some("An earlier attempt is not settled yet"));
+    const fn titled(code: Code, title: Option<&'static str>, detail: &'static str) -> Self {
         Self {
             code,
             title,
@@ -151,6 +139,15 @@ impl Problem {
             original_status: None,
             retry_after: None,
         }
+    }
+
+    const fn fixed(code: Code, detail: &'static str) -> Self {
+        Self::titled(code, None, detail)
+    }
+
+    /// It has the code that clients retry on, although nothing is known to be running.
+    const fn unsettled(detail: &'static str) -> Self {
+        Self::titled(Code::InFlight, Some("An earlier attempt is not settled yet"), detail)
     }
 
     pub(crate) fn new(code: Code, detail: String) -> Self {
@@ -186,6 +183,19 @@ impl Problem {
             }
         };
         Self::fixed(Code::OtherCaller, detail)
+    }
+
+    pub fn of_token(failure: TokenFailure) -> Self {
+        match failure {
+            TokenFailure::Invalid(cause) => {
+                let detail = format!(
+                    "This attempt did not run, because {cause}. Retry with a valid token and the \
+                     same key."
+                );
+                Self::new(Code::TokenInvalid, detail)
+            }
+            TokenFailure::NoKeys => Self::fixed(Code::JwksUnavailable, RETRY_LATER),
+        }
     }
 
     pub fn request_too_large(limit: usize) -> Self {

@@ -8,6 +8,7 @@ pub enum Code {
     KeyMalformed,
     ScopeMissing,
     RequestUnsupported,
+    TokenInvalid,
     RequestTimeout,
     InFlight,
     Duplicate,
@@ -20,16 +21,18 @@ pub enum Code {
     Misconfigured,
     BackendFailed,
     LedgerUnavailable,
+    JwksUnavailable,
     Overloaded,
 }
 
 impl Code {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::KeyMissing,
         Self::KeyTooLong,
         Self::KeyMalformed,
         Self::ScopeMissing,
         Self::RequestUnsupported,
+        Self::TokenInvalid,
         Self::RequestTimeout,
         Self::InFlight,
         Self::Duplicate,
@@ -42,6 +45,7 @@ impl Code {
         Self::Misconfigured,
         Self::BackendFailed,
         Self::LedgerUnavailable,
+        Self::JwksUnavailable,
         Self::Overloaded,
     ];
 
@@ -64,6 +68,7 @@ impl Code {
             Self::RequestUnsupported => {
                 ("request-unsupported", 400, "This kind of request cannot be protected")
             }
+            Self::TokenInvalid => ("token-invalid", 401, "The bearer token is not valid"),
             Self::RequestTimeout => ("request-timeout", 408, "The request body came too slowly"),
             Self::InFlight => ("in-flight", 409, "The first attempt is still running"),
             Self::Duplicate => ("duplicate", 409, "This request has already run"),
@@ -83,6 +88,9 @@ impl Code {
             Self::BackendFailed => ("backend-failed", 502, "No whole response came"),
             Self::LedgerUnavailable => {
                 ("ledger-unavailable", 503, "The idempotency ledger is unavailable")
+            }
+            Self::JwksUnavailable => {
+                ("jwks-unavailable", 503, "The bearer token cannot be verified just now")
             }
             Self::Overloaded => ("overloaded", 503, "Too many requests are in progress"),
         }

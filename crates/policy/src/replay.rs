@@ -68,7 +68,8 @@ impl Recipient {
         Some(Header { name: "content-length".into(), value: length.to_string().into() })
     }
 
-    fn gets_no_body(&self, status: u16) -> bool {
+    /// Whether a response with this status has no body, whatever its headers say.
+    pub fn gets_no_body(&self, status: u16) -> bool {
         self.is_head || status == 304
     }
 
@@ -105,6 +106,11 @@ impl Recipient {
     pub fn unpacks(&self, stored: &Reply) -> bool {
         (self.declines_gzip || self.echoes.iter().any(Option::is_some))
             && coding::is_only_gzip(&stored.headers)
+    }
+
+    /// Whether [`Self::fit`] could change the body of a response with these headers.
+    pub fn may_change_body(&self, stored: &Reply) -> bool {
+        self.unpacks(stored) || self.echoes.iter().any(Option::is_some)
     }
 
     fn changed_body(&self, settings: &ReplaySettings, stored: &Reply) -> Option<Vec<u8>> {

@@ -51,6 +51,25 @@ impl Reply {
         Self { status, headers, body }
     }
 
+    /// The same for a response whose body follows in pieces. It keeps the headers that announce the
+    /// body's length and its trailers.
+    pub fn relay_head(head: &Headers) -> Self {
+        let status = head.number(":status").unwrap_or_default();
+        let mut reply = Self::relay(status, head.clone(), Bytes::new());
+        for (name, value) in head.iter() {
+            if matches!(name, "content-length" | "trailer") {
+                reply.headers.push(name, value);
+            }
+        }
+        reply
+    }
+
+    /// Takes the trailers out from among the headers, under their own names.
+    pub fn take_trailers(&mut self) -> Headers {
+        let trailers = self.headers.0.extract_if(.., |(name, _)| name.starts_with(TRAILER));
+        trailers.map(|(mut name, value)| (name.split_off(TRAILER.len()), value)).collect()
+    }
+
     /// Whether it may wait in the filter without being counted against the limits.
     pub fn is_small(&self) -> bool {
         self.body.len() <= SMALL_BODY_BYTES

@@ -5,7 +5,7 @@ target:
   selector: { istio: ingress }
   servers: [{ port: 80, routes: http.80 }]
 module:
-  image: registry.example.com/idempotency-filter:0.3.0
+  image: registry.example.com/idempotency-filter:0.4.0
 ledger:
   service: idempotency-ledger
   namespace: idempotency

@@ -5,7 +5,7 @@ target:
   selector: { app: orders }
   ports: [8080]
 module:
-  image: registry.example.com/idempotency-filter:0.3.0
+  image: registry.example.com/idempotency-filter:0.4.0
 ledger:
   service: idempotency-ledger
   namespace: idempotency

@@ -5,7 +5,7 @@ target:
   name: waypoint
   services: [{ host: orders.shop.svc.cluster.local, port: 80, routes: [default] }]
 module:
-  image: registry.example.com/idempotency-filter:0.3.0
+  image: registry.example.com/idempotency-filter:0.4.0
 ledger:
   service: idempotency-ledger
   namespace: idempotency

@@ -31,7 +31,8 @@ pub struct LogOptions {
 impl LogOptions {
     pub fn install(&self) {
         // Drivers log connection settings and statements, so only our own events pass.
-        let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), self.log_level);
+        let ours = ["ledger_service", "idempotency_proxy"].map(|name| (name, self.log_level));
+        let ours = Targets::new().with_targets(ours);
         let registry = tracing_subscriber::registry().with(ours);
         let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
         let fitting = if stderr().is_terminal() { Format::Text } else { Format::Json };

@@ -17,7 +17,8 @@ const READ_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, clap::Args)]
-pub struct Sources {
+#[command(next_help_heading = "Security")]
+pub struct FilterTokens {
     /// A bearer token that filters may use. Repeat it, or separate several with commas
     #[arg(
         long,
@@ -26,6 +27,20 @@ pub struct Sources {
         allow_hyphen_values = true
     )]
     token: Vec<String>,
+    /// Filters' tokens, as lines of 'NAME TOKEN'. The file is read again when it changes
+    #[arg(long, env = "IDEMPOTENCY_LEDGER_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Serve --listen without a token: whoever reaches it may read and forge stored responses
+    #[arg(long, env = "IDEMPOTENCY_LEDGER_ALLOW_UNAUTHENTICATED")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    allow_unauthenticated: bool,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Sources {
+    /// Absent for a ledger inside another program, which opens no port for filters.
+    #[arg(skip)]
+    pub(super) filters: Option<FilterTokens>,
     /// A bearer token that operators may use. Repeat it, or separate several with commas
     #[arg(long, env = "IDEMPOTENCY_LEDGER_OPERATOR_TOKEN", hide_env_values = true)]
     #[arg(value_name = "TOKEN", allow_hyphen_values = true)]
@@ -34,19 +49,13 @@ pub struct Sources {
     #[arg(long, env = "IDEMPOTENCY_LEDGER_VIEWER_TOKEN", hide_env_values = true)]
     #[arg(value_name = "TOKEN", allow_hyphen_values = true)]
     viewer_token: Vec<String>,
-    /// Filters' tokens, as lines of 'NAME TOKEN'. The file is read again when it changes
-    #[arg(long, env = "IDEMPOTENCY_LEDGER_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// The same for operators. Each change to a record is logged with its author's name
+    /// Operators' tokens, as lines of 'NAME TOKEN'. The file is read again when it changes. Each
+    /// change to a record is logged with its author's name
     #[arg(long, env = "IDEMPOTENCY_LEDGER_OPERATOR_TOKEN_FILE", value_name = "FILE")]
     operator_token_file: Option<PathBuf>,
     /// The same for viewers
     #[arg(long, env = "IDEMPOTENCY_LEDGER_VIEWER_TOKEN_FILE", value_name = "FILE")]
     viewer_token_file: Option<PathBuf>,
-    /// Serve --listen without a token: whoever reaches it may read and forge stored responses
-    #[arg(long, env = "IDEMPOTENCY_LEDGER_ALLOW_UNAUTHENTICATED")]
-    #[arg(value_parser = BoolishValueParser::new())]
-    allow_unauthenticated: bool,
     /// Serve the record routes without a token: whoever reaches them may resolve and delete records
     #[arg(long, env = "IDEMPOTENCY_LEDGER_ALLOW_UNAUTHENTICATED_OPERATORS")]
     #[arg(value_parser = BoolishValueParser::new())]
@@ -55,8 +64,12 @@ pub struct Sources {
 
 impl Sources {
     fn each(&self) -> [(Role, &'static str, &[String], Option<&Path>); 3] {
+        let (tokens, file) = match &self.filters {
+            Some(filters) => (filters.token.as_slice(), filters.token_file.as_deref()),
+            None => (&[][..], None),
+        };
         [
-            (Role::Filter, "--token", &self.token, self.token_file.as_deref()),
+            (Role::Filter, "--token", tokens, file),
             (
                 Role::Operator,
                 "--operator-token",
@@ -75,7 +88,7 @@ impl Sources {
             ensure!(is_held || file.is_none(), "{flag}-file holds no token");
         }
         ensure!(
-            tokens.operations != Access::Closed,
+            self.filters.is_none() || tokens.operations != Access::Closed,
             "filters need a token: set --token or IDEMPOTENCY_LEDGER_TOKEN to a secret, such as \
              the output of `openssl rand -hex 32`, and give the filters the same one. If something \
              else authorises the ledger's callers, pass --allow-unauthenticated"
@@ -92,7 +105,9 @@ impl Sources {
         let without_tokens = |is_allowed| if is_allowed { Access::Open } else { Access::Closed };
         let mut tokens = Tokens {
             known: Vec::new(),
-            operations: without_tokens(self.allow_unauthenticated),
+            operations: without_tokens(
+                self.filters.as_ref().is_some_and(|it| it.allow_unauthenticated),
+            ),
             records: without_tokens(self.allow_unauthenticated_operators),
         };
         let mut holders = HashMap::new();

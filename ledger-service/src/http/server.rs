@@ -1,6 +1,6 @@
 //! Serves HTTP/1.1 and HTTP/2 on a socket, with or without TLS, and drains it on request.
 
-mod stall;
+pub mod stall;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -23,15 +23,15 @@ use tokio_rustls::TlsAcceptor;
 use self::stall::Watched;
 
 /// Open connections on one listener. Further ones are closed at once.
-const MAX_CONNECTIONS: usize = 10_000;
+pub const MAX_CONNECTIONS: usize = 10_000;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a request's head may take to arrive, and an HTTP/2 peer to answer a ping.
 pub const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How long an HTTP/1.1 connection may be idle. It is longer than Envoy's own limit of an hour.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 /// The pause after a failed accept, which usually means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
@@ -68,6 +68,22 @@ pub fn load_tls(certificate: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
+/// The next connection, and its peer's address.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                let _ = stream.set_nodelay(true);
+                return (stream, peer);
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
 /// Accepts until `stop` ends, and returns once the calls in progress have been answered.
 pub async fn serve(
     listener: TcpListener,
@@ -77,27 +93,16 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let connections = GracefulShutdown::new();
-    let accept = async {
+    let accepting = async {
         loop {
-            match listener.accept().await {
-                Ok(_) if connections.count() >= MAX_CONNECTIONS => {}
-                Ok((stream, _)) => {
-                    tokio::spawn(connect(
-                        stream,
-                        tls.clone(),
-                        routes.clone(),
-                        header_timeout,
-                        connections.watcher(),
-                    ));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
+            let (stream, _) = accept(&listener).await;
+            if connections.count() < MAX_CONNECTIONS {
+                let watcher = connections.watcher();
+                tokio::spawn(connect(stream, tls.clone(), routes.clone(), header_timeout, watcher));
             }
         }
     };
-    tokio::select! { () = stop => {}, () = accept => {} }
+    tokio::select! { () = stop => {}, () = accepting => {} }
     drop(listener);
     connections.shutdown().await;
 }
@@ -109,7 +114,6 @@ async fn connect(
     header_timeout: Duration,
     watcher: Watcher,
 ) {
-    let _ = stream.set_nodelay(true);
     let Some(tls) = tls else { return speak(stream, routes, header_timeout, watcher).await };
     match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
         Ok(Ok(stream)) => speak(stream, routes, header_timeout, watcher).await,

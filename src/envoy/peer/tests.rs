@@ -10,11 +10,6 @@ impl Properties for Given<'_> {
     }
 }
 
-fn sorted_claim(value: &[u8]) -> Vec<u8> {
-    let attributes = [("metadata/filter_metadata/envoy.filters.http.jwt_authn/payload/org", value)];
-    EnvoyPeer(&Given(&attributes)).sorted_claim("payload", "org").unwrap()
-}
-
 #[test]
 fn a_certificate_is_known_by_its_first_name() {
     let name = |attributes: &[(&str, &[u8])]| EnvoyPeer(&Given(attributes)).certificate_name();
@@ -38,22 +33,4 @@ fn an_address_loses_its_port() {
     assert_eq!(of("10.0.0.1:5000"), "10.0.0.1".parse().ok());
     assert_eq!(of("[2001:db8::1]:443"), "2001:db8::1".parse().ok());
     assert_eq!(of("/run/envoy.sock"), None);
-}
-
-#[test]
-fn an_objects_members_have_no_order() {
-    let pairs = |pairs: &[(&[u8], &[u8])]| {
-        let texts = || pairs.iter().flat_map(|(name, value)| [*name, *value]);
-        let mut encoded = (pairs.len() as u32).to_le_bytes().to_vec();
-        encoded.extend(texts().flat_map(|text| (text.len() as u32).to_le_bytes()));
-        encoded.extend(texts().flat_map(|text| [text, b"\0"].concat()));
-        encoded
-    };
-    let (ab, ba) = (pairs(&[(b"a", b"1"), (b"b", b"2")]), pairs(&[(b"b", b"2"), (b"a", b"1")]));
-    let nested = |inner: &[u8]| sorted_claim(&pairs(&[(b"org", inner)]));
-    assert_eq!(nested(&ab), nested(&ba));
-    assert_ne!(nested(&ab), nested(&pairs(&[(b"a", b"2"), (b"b", b"1")])));
-    assert_eq!(sorted_claim(b"acme corporation"), b"acme corporation");
-    // The form is a stored format.
-    assert_eq!(sorted_claim(&ba), b"\x02\0\0\0\x01\0\0\0a\x01\0\0\x001\x01\0\0\0b\x01\0\0\x002");
 }

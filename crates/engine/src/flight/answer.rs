@@ -59,7 +59,7 @@ pub(crate) fn after_loss(settings: &Settings, loss: Loss) -> Result<Replay, Exit
 impl Flight {
     /// `releasing` says that the claim is still giving up a reserve that may have won.
     pub(super) fn lost(
-        &mut self,
+        &self,
         held: Held,
         loss: Loss,
         releasing: bool,
@@ -101,12 +101,9 @@ impl Flight {
     }
 
     /// Ends a flight whose request the host is holding.
-    pub(super) fn exit_held(&mut self, exit: Exit, cx: &mut Context<'_>) -> Phase {
+    pub(super) fn exit_held(&self, exit: Exit, cx: &mut Context<'_>) -> Phase {
         match self.pass(exit, cx) {
-            Ok(()) => {
-                self.forward(cx);
-                Phase::Over
-            }
+            Ok(()) => cx.finally(StreamAction::Forward),
             Err(problem) => self.refuse(problem, cx),
         }
     }

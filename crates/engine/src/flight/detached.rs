@@ -32,6 +32,10 @@ pub(super) struct Calling {
 }
 
 impl Calling {
+    pub fn into_held(self) -> Held {
+        self.held
+    }
+
     pub fn may_repeat(&self, now: Time) -> bool {
         self.repeats_left > 0 && now + MIN_TIMEOUT <= self.until
     }
@@ -129,11 +133,15 @@ impl Flight {
 }
 
 /// The refusal for a call that has ended without a response of the backend's.
-pub(super) fn failure(end: &CallEnd, cx: &mut Context<'_>) -> Problem {
+fn failure(end: &CallEnd, cx: &mut Context<'_>) -> Problem {
     match end {
         CallEnd::Response { .. } | CallEnd::Reset => Problem::BACKEND_FAILED,
         CallEnd::NotSent => cx.report.misconfigured(NO_CLUSTER, cx.now),
         CallEnd::Misconfigured(cause) => cx.report.misconfigured(cause, cx.now),
+        CallEnd::Unreachable(cause) => {
+            cx.report.host_failure(cause, cx.now);
+            Problem::UNREACHABLE
+        }
         CallEnd::NoRoom => {
             let message = format_args!("forward.cluster has no healthy host or no room");
             cx.report.warn(Topic::Overloaded, cx.now, message);

@@ -3,7 +3,6 @@
 use policy::declared::{self, Declared};
 use policy::grpc;
 use policy::headers::Headers;
-use policy::problem::Problem;
 use policy::reply::ATTEMPT;
 use policy::route::Target;
 
@@ -13,30 +12,20 @@ use crate::budget::Account;
 use crate::capture::Capture;
 use crate::handler::{Context, Step};
 use crate::intake::Held;
-use crate::settle::{self, Settlement};
+use crate::settle::Settlement;
 
 impl Flight {
     /// Lets a request that has won its reservation go on.
-    pub(super) fn send_inline(&mut self, held: Held, attempt: u32, cx: &mut Context<'_>) -> Phase {
+    pub(super) fn send_inline(&self, held: Held, attempt: u32, cx: &mut Context<'_>) -> Phase {
         if attempt > 1 {
             cx.act(StreamAction::SetRequestHeader(ATTEMPT.into(), attempt.to_string()));
         }
         cx.steps.extend(StreamAction::rename_key(held.renaming).map(Step::Act));
-        if self.arrival.hands_over {
-            self.deadline = Some(cx.now + self.settings.forward.timeout);
-        }
-        self.forward(cx);
+        cx.act(StreamAction::Forward);
         Phase::Sent { target: held.target, account: held.charge.account().clone() }
     }
 
-    pub(super) fn forward(&mut self, cx: &mut Context<'_>) {
-        if let Some(body) = self.body.take() {
-            cx.act(StreamAction::ReturnBody(body));
-        }
-        cx.act(StreamAction::Forward);
-    }
-
-    /// The headers of the response to a forwarded request have come.
+    /// The headers of a response have come, and its body is to follow.
     pub(super) fn response_began(
         &self,
         fate: Fate,
@@ -57,13 +46,6 @@ impl Flight {
             Some(settlement) => cx.store(settlement),
             None => cx.capture(capture()),
         }
-    }
-
-    /// A forwarded request has ended without a response.
-    pub(super) fn fail(&self, fate: Fate, problem: Problem, cx: &mut Context<'_>) -> Phase {
-        cx.steps.push(Step::Settle(settle::unanswered(fate)));
-        let (reply, until) = (self.refusal(problem, cx), cx.now + cx.ledger_timeout);
-        Phase::Replying { reply, until, keep: false, _charge: None }
     }
 }
 

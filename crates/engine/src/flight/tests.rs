@@ -34,7 +34,10 @@ impl Rig {
     pub fn new(defaults: Value) -> Self {
         let config = compile(json!({ "defaults": defaults })).unwrap();
         let (mut route, mut budget) = (route(&config, "POST", "/pay"), Budget::new(&config.limits));
-        let handler = observe::handler(&mut route.settings);
+        let handler = match route.settings.mode {
+            policy::config::Mode::Enforce => Box::new(Flight::new(Rc::clone(&route.settings))),
+            policy::config::Mode::Observe => observe::handler(&mut route.settings, false),
+        };
         let mut head = headers(&[(":path", "/pay"), ("idempotency-key", "k"), ("x-api-key", "a")]);
         let (none, random) = (&Attributes::default(), &mut ChaCha12Rng::from_seed([0; 32]));
         let mut report = Report::default();

@@ -36,8 +36,7 @@ pub(super) fn refusal(reservation: &Reservation, request: &Reserve) -> Option<Ou
 /// from the sender of the first delivery. Anyone may know an event's id.
 pub(super) fn gets_status_only(reservation: &Reservation, request: &Reserve) -> bool {
     let (Some(first), Some(retry)) = (&reservation.digest, &request.digest) else { return false };
-    let Some(signature) = &retry.signature else { return false };
-    signature.is_empty() || first.signature.as_ref() != Some(signature)
+    retry.is_unsigned() || (retry.signature.is_some() && first.signature != retry.signature)
 }
 
 fn without_cookies<'a>(digest: &'a CallerDigest, fingerprint: &'a [u8]) -> &'a [u8] {

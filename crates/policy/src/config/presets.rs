@@ -41,9 +41,10 @@ enum Family {
 }
 
 /// Each preset's name, its family, and what it adds to that.
-const PRESETS: [(&str, Family, &str); 10] = [
+const PRESETS: [(&str, Family, &str); 11] = [
     ("strict", Family::Api, "{}"),
     ("stripe", Family::Api, include_str!("presets/stripe.json")),
+    ("openai", Family::Api, include_str!("presets/openai.json")),
     ("repeatability", Family::Api, include_str!("presets/repeatability.json")),
     ("webhook", Family::Webhook, include_str!("presets/webhook.json")),
     ("github", Family::Webhook, include_str!("presets/github.json")),
@@ -55,8 +56,8 @@ const PRESETS: [(&str, Family, &str); 10] = [
 ];
 
 pub const NAMES: [&str; PRESETS.len()] = {
-    let [a, b, c, d, e, f, g, h, i, j] = PRESETS;
-    [a.0, b.0, c.0, d.0, e.0, f.0, g.0, h.0, i.0, j.0]
+    let [a, b, c, d, e, f, g, h, i, j, k] = PRESETS;
+    [a.0, b.0, c.0, d.0, e.0, f.0, g.0, h.0, i.0, j.0, k.0]
 };
 
 /// The settings of the preset with exactly this name.

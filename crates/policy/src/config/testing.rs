@@ -92,10 +92,6 @@ impl Peer for Attributes {
         self.attribute(&format!("claim:{name}"))
     }
 
-    fn sorted_claim(&self, provider: &str, name: &str) -> Option<Vec<u8>> {
-        self.claim(provider, name)
-    }
-
     fn certificate_name(&self) -> Option<CertificateName> {
         self.asked.borrow_mut().push("certificate".into());
         let get = |name| self.values.get(name).map(<[u8]>::to_vec);

@@ -32,8 +32,14 @@ impl Errors {
 
         let content_type = self.content_type.as_deref().unwrap_or(usual_type);
         let mut headers = Headers::from_iter([("content-type", content_type)]);
-        if matches!(problem.code, Code::InFlight | Code::LedgerUnavailable | Code::Overloaded) {
-            headers.push("retry-after", problem.retry_after.unwrap_or(1).to_string());
+        match problem.code {
+            Code::InFlight | Code::LedgerUnavailable | Code::JwksUnavailable | Code::Overloaded => {
+                headers.push("retry-after", problem.retry_after.unwrap_or(1).to_string());
+            }
+            Code::TokenInvalid => {
+                headers.push("www-authenticate", r#"Bearer error="invalid_token""#)
+            }
+            _ => {}
         }
         self.headers.apply(&mut headers);
         if let Some(own) = own {

@@ -101,6 +101,14 @@ impl ScopeSettings {
         self.signed == Signed::Acknowledge
     }
 
+    /// Whether the claims of a verified JWT pick the record or are compared.
+    pub fn reads_claims(&self) -> bool {
+        let is_claim =
+            |it: &Compared| matches!(it, Compared::Claim(_) | Compared::Source(Source::Jwt));
+        [&self.sources, &self.with, &self.dropped].iter().any(|it| it.contains(&Source::Jwt))
+            || self.compare.iter().any(is_claim)
+    }
+
     pub(crate) fn has_unreachable_source(&self) -> bool {
         self.sources.iter().rev().skip(1).any(|source| *source == Source::Ip)
     }

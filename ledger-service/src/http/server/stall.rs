@@ -24,6 +24,11 @@ pub struct Calls {
 pub struct Call(Arc<Calls>);
 
 impl Calls {
+    /// Whether every call has ended, so that what is read next belongs to a request's head.
+    pub fn are_over(&self) -> bool {
+        self.ended.load(Relaxed) == self.begun.load(Relaxed)
+    }
+
     pub fn begin(self: &Arc<Self>) -> Call {
         self.begun.fetch_add(1, Relaxed);
         Call(Arc::clone(self))
@@ -73,7 +78,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
         if read.is_ready() {
             let wanted = HTTP2_PREFACE.len() - this.opening.len();
             this.opening.extend(buffer.filled()[before..].iter().take(wanted));
-            if this.armed_at < begun && this.calls.ended.load(Relaxed) == begun {
+            if this.armed_at < begun && this.calls.are_over() {
                 this.armed_at = begun;
                 this.deadline.as_mut().reset(Instant::now() + this.timeout);
             }

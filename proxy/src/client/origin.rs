@@ -1,0 +1,180 @@
+//! A server that the proxy calls, and how to connect to it. No message here quotes a URL, which may
+//! hold a password.
+
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, bail, ensure};
+use hyper::Uri;
+use hyper::client::conn::{http1, http2};
+use hyper::http::uri::{Authority, Scheme};
+use hyper_util::rt::TokioIo;
+use ledger_service::http::server::crypto_provider;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::spawn_local;
+use tokio_rustls::TlsConnector;
+
+use crate::body::Body;
+use crate::connection::{LocalExecutor, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW_BYTES};
+
+/// Requests on one HTTP/2 connection. RFC 9113 advises servers to allow at least this many.
+pub const MAX_STREAMS: usize = 100;
+/// Connections to one server, from all threads together. A request that needs one more gets 503.
+const MAX_CONNECTIONS: usize = 10_000;
+
+const FORM: &str = "write http://HOST:PORT, https://HOST:PORT or h2c://HOST:PORT";
+
+pub struct Origin {
+    authority: Authority,
+    /// Without the brackets of an IPv6 address.
+    host: String,
+    port: u16,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+    /// With TLS, this is what the server chose last.
+    speaks_http2: AtomicBool,
+    room: Arc<Semaphore>,
+}
+
+pub enum Sender {
+    Http1(http1::SendRequest<Body>),
+    Http2(Rc<http2::SendRequest<Body>>),
+}
+
+impl Origin {
+    /// The server that a URL names, and the URL's path and query.
+    pub fn parse(url: &str) -> anyhow::Result<(Self, String)> {
+        let uri: Uri = url.trim().parse().ok().with_context(|| format!("it is no URL: {FORM}"))?;
+        let scheme = uri.scheme_str().unwrap_or_default().to_ascii_lowercase();
+        let (Some(authority), "http" | "https" | "h2c") = (uri.authority(), scheme.as_str()) else {
+            bail!("{FORM}");
+        };
+        ensure!(!authority.as_str().contains('@'), "it may not have a user name or a password");
+        let port = match authority.as_str().strip_prefix(authority.host()) {
+            Some("") if scheme == "https" => Some(443),
+            Some("") => Some(80),
+            _ => authority.port_u16().filter(|port| *port != 0),
+        };
+        let host = authority.host().trim_matches(['[', ']']).to_owned();
+        ensure!(!host.is_empty(), "it has no host: {FORM}");
+        let origin = Self {
+            authority: authority.clone(),
+            port: port.context("its port is not a number from 1 to 65535")?,
+            tls: if scheme == "https" {
+                Some((connector()?, host.clone().try_into()?))
+            } else {
+                None
+            },
+            host,
+            speaks_http2: AtomicBool::new(scheme == "h2c"),
+            room: Semaphore::new(MAX_CONNECTIONS).into(),
+        };
+        Ok((origin, uri.path_and_query().map_or("/", |path| path.as_str()).to_owned()))
+    }
+
+    pub fn without_path(url: &str) -> anyhow::Result<Self> {
+        let (origin, path) = Self::parse(url)?;
+        ensure!(path == "/", "it may not have a path or a query, since requests keep their own");
+        Ok(origin)
+    }
+
+    pub fn authority(&self) -> &Authority {
+        &self.authority
+    }
+
+    pub fn scheme(&self) -> Scheme {
+        if self.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP }
+    }
+
+    pub fn speaks_http2(&self) -> bool {
+        self.speaks_http2.load(Ordering::Relaxed)
+    }
+
+    pub async fn connect(&self, needs_http1: bool) -> anyhow::Result<Sender> {
+        let place = Arc::clone(&self.room).try_acquire_owned();
+        let place =
+            place.ok().with_context(|| format!("{MAX_CONNECTIONS} connections are open"))?;
+        let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        stream.set_nodelay(true)?;
+        socket2::SockRef::from(&stream).set_keepalive(true)?;
+        let Some((connector, name)) = &self.tls else {
+            return handshake(stream, self.speaks_http2() && !needs_http1, place).await;
+        };
+        let mut protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        if needs_http1 {
+            protocols.remove(0);
+        }
+        let stream = connector.with_alpn(protocols).connect(name.clone(), stream).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        if !needs_http1 {
+            self.speaks_http2.store(is_http2, Ordering::Relaxed);
+        }
+        handshake(stream, is_http2, place).await
+    }
+}
+
+/// Trusts the system's authorities, or those that `SSL_CERT_FILE` or `SSL_CERT_DIR` names.
+fn connector() -> anyhow::Result<TlsConnector> {
+    let found = rustls_native_certs::load_native_certs();
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    ensure!(
+        !roots.is_empty(),
+        "no certificate authority was found: set SSL_CERT_FILE to a PEM file"
+    );
+    let config = ClientConfig::builder_with_provider(crypto_provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    Ok(Arc::new(config).into())
+}
+
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    is_http2: bool,
+    place: OwnedSemaphorePermit,
+) -> anyhow::Result<Sender> {
+    let stream = TokioIo::new(stream);
+    if is_http2 {
+        let (sender, connection) = http2::Builder::new(LocalExecutor)
+            .max_header_list_size(MAX_HEAD_BYTES as u32)
+            .max_send_buf_size(MAX_HEAD_BYTES)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            // Responses that their clients do not read must leave room for all the others.
+            .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS as u32)
+            .handshake(stream)
+            .await?;
+        run_connection(connection, place);
+        return Ok(Sender::Http2(sender.into()));
+    }
+    let mut builder = http1::Builder::new();
+    builder.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
+    let (sender, connection) = builder.handshake(stream).await?;
+    run_connection(connection.with_upgrades(), place);
+    Ok(Sender::Http1(sender))
+}
+
+/// Each request learns of a connection's failure by itself.
+fn run_connection(connection: impl Future + 'static, place: OwnedSemaphorePermit) {
+    spawn_local(async move {
+        connection.await;
+        drop(place);
+    });
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_h2c = self.tls.is_none() && self.speaks_http2();
+        write!(
+            f,
+            "{}://{}",
+            if is_h2c { "h2c".into() } else { self.scheme().to_string() },
+            self.authority
+        )
+    }
+}

@@ -1,0 +1,87 @@
+//! The file that `--config` names: read at the start, and again whenever it changes.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use policy::config::{Config, MAX_BYTES, Mistake, proxy};
+use tokio::sync::watch;
+
+/// A change counts once two reads in a row show it, so a file that is half written is never used.
+const READ_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A configuration that is known to compile. Each thread compiles its own copy.
+pub struct Checked {
+    json: Vec<u8>,
+    flags: proxy::Flags,
+    /// The longest that any route lets a request wait and then run.
+    pub longest_request: Duration,
+}
+
+impl Checked {
+    /// Without a file, the configuration is `{}`.
+    pub fn load(file: Option<&Path>, flags: proxy::Flags) -> anyhow::Result<Self> {
+        let Some(file) = file else { return Self::new(b"{}".into(), flags) };
+        let checked = read(file).and_then(|json| Self::new(json, flags));
+        checked.with_context(|| format!("cannot use --config {}", file.display()))
+    }
+
+    fn new(json: Vec<u8>, flags: proxy::Flags) -> anyhow::Result<Self> {
+        let (config, warnings) = compile(&json, &flags)?;
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        let longest_request =
+            config.routes.protected().map(|(_, it)| it.wait + it.forward.timeout).max();
+        Ok(Self { json, flags, longest_request: longest_request.unwrap_or_default() })
+    }
+
+    pub fn compile(&self) -> anyhow::Result<Config> {
+        Ok(compile(&self.json, &self.flags)?.0)
+    }
+}
+
+fn compile(json: &[u8], flags: &proxy::Flags) -> anyhow::Result<(Config, Vec<Mistake>)> {
+    proxy::parse(json, &|name| std::env::var(name).ok(), flags).map_err(|mistakes| {
+        let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
+        anyhow!(lines.join("\n"))
+    })
+}
+
+/// Reads one byte past the limit, so that the compiler refuses a larger file.
+fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut json = Vec::new();
+    std::fs::File::open(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut json)?;
+    Ok(json)
+}
+
+/// Keeps `current` as the file has it. While the file cannot be used, it stays as it was.
+pub async fn follow(file: PathBuf, current: watch::Sender<Arc<Checked>>) {
+    // A pipe can be read only once.
+    if !file.is_file() {
+        return;
+    }
+    let flags = current.borrow().flags.clone();
+    let mut applied = Ok(current.borrow().json.clone());
+    let mut last = applied.clone();
+    loop {
+        tokio::time::sleep(READ_INTERVAL).await;
+        let file = file.clone();
+        let read = move || read(&file).map_err(|error| error.to_string());
+        let Ok(found) = tokio::task::spawn_blocking(read).await else { continue };
+        if found == last && found != applied {
+            applied = found.clone();
+            let json = found.clone().map_err(anyhow::Error::msg);
+            match json.and_then(|json| Checked::new(json, flags.clone())) {
+                Ok(checked) => {
+                    current.send_replace(checked.into());
+                    tracing::info!("the configuration has changed");
+                }
+                Err(error) => tracing::error!(%error, "keeping the earlier configuration"),
+            }
+        }
+        last = found;
+    }
+}
