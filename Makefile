@@ -6,6 +6,7 @@ TEST_THREADS ?= 8
 TEST_ARGS = -- --test-threads=$(TEST_THREADS) $(ONLY)
 PROMTOOL = PATH="$$PATH:.tools" promtool
 SHIPPING_TESTS = cargo test --workspace --test shipping -- --ignored
+BROWSER_TESTS = cd tests/console && BIN_DIR=$(abspath $(TARGET_DIR))/debug ../../.tools/browser/bin/python -m unittest --verbose
 SHELL_SCRIPTS = $(shell git grep --untracked -IlE '^.!/usr/bin/env bash' -- ':!*.md')
 PYTHON_FILES = $(shell git ls-files --cached --others --exclude-standard '*.py')
 CHAOS = LEDGER_BIN=dist/idempotency-ledger $(TARGET_DIR)/debug/chaos
@@ -33,7 +34,7 @@ endif
 .PHONY: $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' $(MAKEFILE_LIST))
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: filter ## Build the filter, the ledger, the config tool and the demo backend into dist/
 	cargo build $(BUILD)
@@ -61,14 +62,24 @@ image-ledger: ## Build the ledger's image with Docker, and tag it LEDGER_IMAGE
 	docker build --build-arg RUST_IMAGE --build-arg BASE_IMAGE --tag $(LEDGER_IMAGE) .
 
 test: filter ## Run the unit, contract and end-to-end tests (ONLY=text picks some by name)
-	@scripts/install-tools test helm
+	@scripts/install-tools test helm browser
 	cargo build --workspace --all-targets
 	cargo test --workspace --no-fail-fast $(TEST_ARGS)
 
 test-envoy: filter ## Run only the end-to-end tests, as in `make test-envoy ENVOY_VERSION=1.36.4`
-	@scripts/install-tools test helm
+	@scripts/install-tools test helm browser
 	cargo build --workspace --all-targets
 	cargo test --workspace --test envoy $(TEST_ARGS)
+
+test-console: browser-tools ## Run only the console's tests, in Chromium (ONLY=text picks some by name)
+	$(BROWSER_TESTS) $(addprefix -k ,$(ONLY))
+
+test-console-large: browser-tools ## Time each of the console's views on a store of a million records
+	$(BROWSER_TESTS) large_store
+
+browser-tools: filter
+	@scripts/install-tools browser
+	cargo build --workspace --all-targets
 
 chaos: differential faults ## Run the next two
 

@@ -1,4 +1,5 @@
-//! The two HTTP surfaces: operations for the filter, and health, metrics and records for operators.
+//! The two HTTP surfaces: operations for the filter, and the console, health, metrics and records for
+//! operators.
 
 mod admin;
 mod admission;
@@ -6,6 +7,7 @@ mod auth;
 mod batch;
 mod browser;
 pub mod changes;
+mod console;
 mod json;
 mod openapi;
 mod operations;
@@ -53,7 +55,7 @@ pub fn operation_routes(service: Arc<Service>) -> Router {
 }
 
 pub fn admin_routes(service: Arc<Service>) -> Router {
-    let routes = Router::new()
+    let routes = console::routes()
         .route("/healthz", get(admin::healthz))
         .route("/readyz", get(admin::readyz))
         .route("/metrics", get(admin::metrics))

@@ -32,7 +32,7 @@ fn the_printed_commands_show_a_replay_a_mismatch_a_recovery_and_a_lookup() {
     demo.wait_until("print its commands", |demo| demo.log().contains("Ctrl-C"));
     let printed = demo.log();
     let lines: Vec<_> = printed.lines().filter(|line| line.contains("curl ")).collect();
-    let [first, replay, mismatch, timeout, recovery, crash, lookup, list] = lines[..] else {
+    let [first, replay, mismatch, timeout, recovery, crash, lookup, list, lost] = lines[..] else {
         panic!("{lines:?}")
     };
 
@@ -57,6 +57,7 @@ fn the_printed_commands_show_a_replay_a_mismatch_a_recovery_and_a_lookup() {
     assert_eq!(output_of(list), format!("[{book},{desk},{pen}]"));
     let keys = printed.lines().find(|line| line.contains(" keys list ")).unwrap();
     assert_eq!(output_of(keys).matches(" completed ").count(), 3);
+    assert!(output_of(lost).contains("outcome-unknown"));
     assert!(output_of(&format!("curl -i 127.0.0.1:{}/v1/records", ports[4])).contains(" 401 "));
 
     output_of(&format!("kill -s INT -- -{}", demo.pid()));

@@ -1,11 +1,13 @@
-//! The alerts and the dashboard name only metrics that a real Envoy and a real ledger export.
+//! The alerts name only metrics that a real Envoy and a real ledger export.
+
+mod dashboard;
+mod prometheus;
 
 use e2e::pool::SHARED;
 use e2e::{Case, case, paths};
 
-case!(SHARED, responses, every_metric_in_the_monitoring_files_exists);
-fn every_metric_in_the_monitoring_files_exists(case: &Case) {
-    // A route is counted from its first request.
+case!(SHARED, responses, every_metric_in_the_alerts_exists);
+fn every_metric_in_the_alerts_exists(case: &Case) {
     case.post().send().assert_fresh(201);
     let ledger = case.stack.ledger().admin("GET", "/metrics").send().text();
     let exported = case.stack.envoy().admin("/stats/prometheus") + &ledger;
@@ -13,13 +15,11 @@ fn every_metric_in_the_monitoring_files_exists(case: &Case) {
     let exported = exported.replace("envoy_cluster_wasmcustom_", "");
     let series: Vec<_> =
         exported.lines().filter_map(|line| line.split(['{', ' ']).next()).collect();
-    for file in ["monitoring/alerts.yml", "monitoring/dashboard.json"] {
-        let text = std::fs::read_to_string(paths::repository(file)).unwrap();
-        let words = text.split(|letter: char| letter != '_' && !letter.is_ascii_alphanumeric());
-        let names: Vec<_> = words.filter(|word| word.contains("idempotency_")).collect();
-        assert!(names.len() >= 10, "{file} names only {names:?}");
-        for name in names {
-            assert!(series.contains(&name), "{file} names {name}, which nothing exports");
-        }
+    let text = std::fs::read_to_string(paths::repository("monitoring/alerts.yml")).unwrap();
+    let words = text.split(|letter: char| letter != '_' && !letter.is_ascii_alphanumeric());
+    let names: Vec<_> = words.filter(|word| word.contains("idempotency_")).collect();
+    assert!(names.len() >= 10, "the alerts name only {names:?}");
+    for name in names {
+        assert!(series.contains(&name), "an alert names {name}, which nothing exports");
     }
 }

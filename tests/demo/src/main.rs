@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use clap::Parser;
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,7 @@ async fn main() -> Result<(), String> {
     let Arguments { listen } = Arguments::parse();
     let app = Router::new()
         .route("/orders", get(list).post(create))
+        .route("/gifts", post(create))
         .route("/orders/by-key/{key}", get(look_up))
         .route("/healthz", get(async || "ok\n"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -76,6 +77,10 @@ async fn create(
     headers: HeaderMap,
     Json(new): Json<NewOrder>,
 ) -> Response {
+    // This is a header, so that a retry without it is still the same request.
+    if headers.contains_key("demo-crash-first") {
+        crash();
+    }
     let order = {
         let mut orders = orders.lock().await;
         if orders.len() == MAX_ORDERS {
@@ -91,10 +96,14 @@ async fn create(
     println!("made order {}", order.id);
     tokio::time::sleep(Duration::from_millis(new.delay_ms.into())).await;
     if new.crash {
-        // This ends only the connection's task.
-        std::panic::resume_unwind(Box::new(()));
+        crash();
     }
     executed(StatusCode::CREATED, order)
+}
+
+/// Drops the connection without an answer. This ends only the connection's task.
+fn crash() -> ! {
+    std::panic::resume_unwind(Box::new(()))
 }
 
 /// The filter's lookup: what became of this caller's request with this key?
