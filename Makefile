@@ -180,6 +180,7 @@ lint: ## Check all code, the workflows, the alerts and the licences of dependenc
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/ruff check
 	$(LINTERS)/mypy --strict --ignore-missing-imports --cache-dir $(TARGET_DIR)/mypy $(PYTHON_FILES)
+	.tools/biome/bin/biome check --error-on-warnings --indent-style=space --line-width=100 ledger-service/console/*.js
 	$(LINTERS)/actionlint -shellcheck $(LINTERS)/shellcheck
 	$(LINTERS)/cargo-deny --workspace --locked check bans licenses sources
 	$(PROMTOOL) check rules --lint-fatal monitoring/alerts.yml

@@ -34,12 +34,18 @@ export async function call(path, { query, body, signal } = {}) {
     json = await reply.json();
   } catch {
     signal?.throwIfAborted();
-    const detail = reply ? `status ${reply.status} came without the ledger's JSON` : "the ledger does not answer";
+    const detail = reply
+      ? `status ${reply.status} came without the ledger's JSON`
+      : "the ledger does not answer";
     throw new ApiError(0, "no-answer", detail);
   }
   if (reply.ok) return json;
   if (reply.status === 401 && path !== "whoami") dispatchEvent(new Event("signed-out"));
-  throw new ApiError(reply.status, json.code, json.detail ?? `the answer had status ${reply.status}`);
+  throw new ApiError(
+    reply.status,
+    json.code,
+    json.detail ?? `the answer had status ${reply.status}`,
+  );
 }
 
 /** `?a=1&b=2` of the members that have a value, or nothing. */

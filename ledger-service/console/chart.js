@@ -5,22 +5,23 @@ import { number } from "./format.js";
 
 const HEIGHT = 30;
 
-export function chart(values, name, tone) {
-  const peak = Math.max(...values);
+/** `scale` is the value of a bar of full height. Charts that stand together should share it. */
+export function chart(values, name, tone, scale = Math.max(...values)) {
   const bar = (value, index) => {
-    if (value === 0) return null;
-    const height = Math.max(2, (HEIGHT * value) / peak);
-    const minutesAgo = values.length - 1 - index;
-    const when = minutesAgo === 0 ? "this minute" : `${minutesAgo} min ago`;
-    const tip = svg("title", {}, `${number(value)}, ${when}`);
-    return svg("rect", { x: index + 0.14, y: HEIGHT - height, width: 0.72, height }, tip);
+    const height = Math.max(1.5, (HEIGHT * value) / scale);
+    return value > 0 ? `M${index + 0.14} ${HEIGHT}v${-height}h0.72v${height}z` : "";
   };
   const attributes = {
     class: `chart ${tone}`,
     viewBox: `0 0 ${values.length} ${HEIGHT}`,
     preserveAspectRatio: "none",
     role: "img",
-    "aria-label": `${name} in the last hour: at most ${number(peak)} a minute`,
   };
-  return svg("svg", attributes, values.map(bar));
+  const summary = `${name} in each minute of the last hour: at most ${number(Math.max(...values))}`;
+  return svg(
+    "svg",
+    attributes,
+    svg("title", {}, summary),
+    svg("path", { d: values.map(bar).join("") }),
+  );
 }

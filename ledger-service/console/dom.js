@@ -24,7 +24,9 @@ export function refill(element, ...children) {
   const focused = element.contains(document.activeElement) ? document.activeElement : null;
   fill(element, children);
   const href = focused?.getAttribute("href");
-  const twin = [...element.querySelectorAll("a")].find((link) => link.getAttribute("href") === href);
+  const twin = [...element.querySelectorAll("a")].find(
+    (link) => link.getAttribute("href") === href,
+  );
   (focused?.isConnected ? focused : twin)?.focus({ preventScroll: true });
 }
 

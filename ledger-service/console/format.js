@@ -4,8 +4,9 @@ export const number = (value) => value.toLocaleString("en-US");
 
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** The ledger's messages begin in lower case and have no full stop. */
-export const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/[^.]$/, "$&.");
+/** The ledger's messages begin in lower case and have no full stop. A field's name keeps its case. */
+export const sentence = (text) =>
+  text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/[^.]$/, "$&.");
 
 export const time = (rfc3339) => `${rfc3339.slice(0, 10)} ${rfc3339.slice(11, 19)} UTC`;
 
@@ -18,11 +19,14 @@ export function span(seconds) {
 
 /** How far one of a record's times is from the present, on the store's clock and not the browser's. */
 export function relative(record, rfc3339) {
-  const seconds = (Date.parse(rfc3339) - Date.parse(record.reserved_at)) / 1000 - record.age_seconds;
+  const seconds =
+    (Date.parse(rfc3339) - Date.parse(record.reserved_at)) / 1000 - record.age_seconds;
   return seconds >= 1 ? `in ${span(seconds)}` : `${span(Math.max(0, -seconds))} ago`;
 }
 
 export function size(bytes) {
   if (bytes < 1024) return plural(bytes, "byte");
-  return bytes < 2 ** 20 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+  return bytes < 2 ** 20
+    ? `${(bytes / 1024).toFixed(1)} KiB`
+    : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 }

@@ -7,12 +7,17 @@ import * as parts from "./parts.js";
 /** Rows that are shown at first, and that each "Show more" adds. */
 const STEP = 50;
 
-const clipped = (selector, text) => el("td.clipped", { title: text }, text ? el(selector, text) : parts.none());
+const clipped = (selector, text) =>
+  el("td.clipped", { title: text }, text ? el(selector, text) : parts.none());
 const when = (record, at) => el("td.muted", { title: time(at) }, relative(record, at));
 
 /** The cell of each column, by its heading. */
 const CELLS = {
-  Record: (it) => el("td", el("a.id", { href: parts.recordLink(it.record), title: it.record }, parts.shortId(it.record))),
+  Record: (it) =>
+    el(
+      "td",
+      el("a.id", { href: parts.recordLink(it.record), title: it.record }, parts.shortId(it.record)),
+    ),
   State: (it) => el("td", parts.badge(it.state)),
   Route: (it) => el("td.clipped", parts.route(it.route)),
   Labels: (it) => {
@@ -33,10 +38,23 @@ export function recordList(columns, first) {
   const body = el("tbody");
   const more = el("button.more", { type: "button" });
   const headings = first ? [first.heading, ...columns] : columns;
-  const element = el("section.card.flush", { "aria-label": "Records", hidden: true }, parts.table(headings, body), more);
+  const element = el(
+    "section.card.flush",
+    { "aria-label": "Records", hidden: true },
+    parts.table(headings, body),
+    more,
+  );
 
   function row(record) {
-    if (!rows.has(record)) rows.set(record, el("tr", first?.cell(record), columns.map((name) => CELLS[name](record))));
+    if (!rows.has(record))
+      rows.set(
+        record,
+        el(
+          "tr",
+          first?.cell(record),
+          columns.map((name) => CELLS[name](record)),
+        ),
+      );
     return rows.get(record);
   }
 

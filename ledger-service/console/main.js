@@ -8,7 +8,12 @@ import { record } from "./record.js";
 import { search } from "./search.js";
 import { unknown } from "./unknown.js";
 
-const VIEWS = new Map([["", overview], ["search", search], ["unknown", unknown], ["records", record]]);
+const VIEWS = new Map([
+  ["", overview],
+  ["search", search],
+  ["unknown", unknown],
+  ["records", record],
+]);
 
 const [main, nav, account] = ["main", "nav", "#account"].map((it) => document.querySelector(it));
 
@@ -38,9 +43,18 @@ function view() {
   if (!render) return heading("No such page", "The console has nothing at this address.");
   if (render !== overview) {
     // The view itself reports a ledger that fails, so the count beside the link need not.
-    call("overview", { signal }).then((it) => showUnknownCount(it.unknown?.records), () => {});
+    call("overview", { signal }).then(
+      (it) => showUnknownCount(it.unknown?.records),
+      () => {},
+    );
   }
-  return render({ id, params: Object.fromEntries(new URLSearchParams(query)), user, signal, reload: show });
+  return render({
+    id,
+    params: Object.fromEntries(new URLSearchParams(query)),
+    user,
+    signal,
+    reload: show,
+  });
 }
 
 async function start() {
@@ -97,7 +111,10 @@ function signInForm() {
     "form.card.narrow",
     { onsubmit },
     el("h1", "Sign in"),
-    el("p.muted", "Use an operator's or a viewer's token of this ledger. It is kept in this tab until you close it."),
+    el(
+      "p.muted",
+      "Use an operator's or a viewer's token of this ledger. It is kept in this tab until you close it.",
+    ),
     wasRefused && failure(new Error("the ledger does not take that token")),
     field("Token", input),
     el("button.primary", "Sign in"),
@@ -106,7 +123,12 @@ function signInForm() {
 
 function closed() {
   const flags = [el("code", "--operator-token"), " or ", el("code", "--viewer-token")];
-  const cure = el("p.muted", "This ledger has no token for its records. Start it with ", flags, ".");
+  const cure = el(
+    "p.muted",
+    "This ledger has no token for its records. Start it with ",
+    flags,
+    ".",
+  );
   return el("div.card.narrow", el("h1", "The console is closed"), cure);
 }
 

@@ -27,17 +27,31 @@ export const labelsOf = (record) => Object.entries(record.labels).map((pair) => 
 
 export function route(text) {
   const [, method, path] = text?.match(/^([A-Z]+) (.*)$/) ?? [];
-  return el("span.route", { title: text }, method ? [el("span.method", method), " ", path] : text || "No route");
+  return el(
+    "span.route",
+    { title: text },
+    method ? [el("span.method", method), " ", path] : text || "No route",
+  );
 }
 
 export function chip(label, href) {
   const [, name, value] = label.match(/^(.*?)=(.*)$/s);
-  return el(href ? "a.chip" : "span.chip", { href, title: label }, el("span.faint", name), " ", el("bdi", value));
+  return el(
+    href ? "a.chip" : "span.chip",
+    { href, title: label },
+    el("span.faint", name),
+    " ",
+    el("bdi", value),
+  );
 }
 
 export function heading(title, about, ...actions) {
   document.title = `${title} · Idempotency ledger`;
-  return el("div.heading", el("div", el("h1", title), el("p.muted", about)), el("div.actions", actions));
+  return el(
+    "div.heading",
+    el("div", el("h1", title), el("p.muted", about)),
+    el("div.actions", actions),
+  );
 }
 
 export function card(title, ...content) {
@@ -49,7 +63,13 @@ export function field(label, control) {
 }
 
 export function table(headings, rows) {
-  const head = el("thead", el("tr", headings.map((it) => (it instanceof Node ? it : el("th", it)))));
+  const head = el(
+    "thead",
+    el(
+      "tr",
+      headings.map((it) => (it instanceof Node ? it : el("th", it))),
+    ),
+  );
   return el("div.scrolls", el("table", head, rows instanceof Node ? rows : el("tbody", rows)));
 }
 
@@ -70,14 +90,22 @@ export async function load(place, what, render) {
   try {
     fill(place, await render());
   } catch (error) {
-    if (error.name !== "AbortError") fill(place, failure(error, () => load(place, what, render)));
+    if (error.name !== "AbortError")
+      fill(
+        place,
+        failure(error, () => load(place, what, render)),
+      );
   }
 }
 
 /** The clipboard exists only on HTTPS and on localhost. Elsewhere one click selects the whole text. */
 export function copyable(text, what) {
   const copy = () => navigator.clipboard.writeText(text).then(() => toast(`Copied the ${what}.`));
-  const button = el("button.quiet", { type: "button", "aria-label": `Copy the ${what}`, onclick: copy }, "Copy");
+  const button = el(
+    "button.quiet",
+    { type: "button", "aria-label": `Copy the ${what}`, onclick: copy },
+    "Copy",
+  );
   return el("span.copyable", el("code", text), navigator.clipboard ? button : null);
 }
 
@@ -98,14 +126,29 @@ export function noRecord(title) {
   const reason = (what, why) => el("li", el("strong", what), " ", why);
   return empty(
     title,
-    el("p", "That does not show that the request never ran. It can mean any of these:"),
+    el("p", "The request may have run all the same. A missing record can mean any of these:"),
     el(
       "ul",
-      reason("The record has expired.", "By default it lasts 24 hours once completed, and 7 days while unknown."),
-      reason("The key was released.", "The request never left the proxy, the backend refused it, or an operator freed it."),
-      reason("The filter refused the request.", "A missing key or caller never reaches the ledger. See the access log."),
-      reason("The request was not protected.", "Its route did not match, or it was let through while the ledger failed."),
-      reason("The search differs.", "Letter case counts in a key and in a label's value, and redacting removes labels."),
+      reason(
+        "The record has expired.",
+        "By default it lasts 24 hours once completed, and 7 days while unknown.",
+      ),
+      reason(
+        "The key was released.",
+        "The request never left the proxy, the backend refused it, or an operator freed it.",
+      ),
+      reason(
+        "The filter refused the request.",
+        "A missing key or caller never reaches the ledger. See the access log.",
+      ),
+      reason(
+        "The request was not protected.",
+        "Its route did not match, or it was let through while the ledger failed.",
+      ),
+      reason(
+        "The search differs.",
+        "Letter case counts in a key and in a label's value, and redacting removes labels.",
+      ),
     ),
   );
 }

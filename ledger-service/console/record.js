@@ -24,7 +24,10 @@ export function record({ id: written, user, signal, reload }) {
       return content(found, user, signal, reload);
     } catch (error) {
       if (error.code !== "no-record") throw error;
-      return [parts.heading("Record", el("code", id)), el("div.card", parts.noRecord("There is no record with this id"))];
+      return [
+        parts.heading("Record", el("code", id)),
+        el("div.card", parts.noRecord("There is no record with this id")),
+      ];
     }
   });
 
@@ -44,8 +47,13 @@ export function record({ id: written, user, signal, reload }) {
 function content(record, user, signal, reload) {
   const [tone, title, consequence] = meaning(record);
   const mayResolve = user.operator && record.state === "unknown";
-  const action = mayResolve && el("button.primary", { onclick: () => resolve([record], reload) }, "Resolve…");
-  const heading = parts.heading(record.route || "Record", parts.copyable(record.record, "record id"), action);
+  const action =
+    mayResolve && el("button.primary", { onclick: () => resolve([record], reload) }, "Resolve…");
+  const heading = parts.heading(
+    record.route || "Record",
+    parts.copyable(record.record, "record id"),
+    action,
+  );
   heading.querySelector("h1").append(parts.badge(record.state));
   return [
     heading,
@@ -62,7 +70,8 @@ function content(record, user, signal, reload) {
 const timeline = (record) => events(record).map((it) => event(record, it));
 
 function event(record, { title, at, text, quote, tone }) {
-  const when = at && el("time.muted", { datetime: at, title: at }, `${time(at)} · ${relative(record, at)}`);
+  const when =
+    at && el("time.muted", { datetime: at, title: at }, `${time(at)} · ${relative(record, at)}`);
   return el(
     `li.${tone}`,
     el("div.event", el("strong", title), when),
@@ -74,7 +83,9 @@ function event(record, { title, at, text, quote, tone }) {
 function details(record) {
   const [namespace] = record.record.split(":");
   const link = (query, content) => el("a", { href: parts.searchLink(query) }, content);
-  const labels = parts.labelsOf(record).map((label) => parts.chip(label, parts.searchLink({ label })));
+  const labels = parts
+    .labelsOf(record)
+    .map((label) => parts.chip(label, parts.searchLink({ label })));
   const rows = {
     Route: record.route && link({ namespace, route: record.route }, record.route),
     Namespace: namespace,
@@ -84,5 +95,8 @@ function details(record) {
     Attempt: record.attempt,
     "Reserved at": el("code", record.reserved_at),
   };
-  return el("dl", Object.entries(rows).map(([name, value]) => [el("dt", name), el("dd", value || parts.none())]));
+  return el(
+    "dl",
+    Object.entries(rows).map(([name, value]) => [el("dt", name), el("dd", value || parts.none())]),
+  );
 }

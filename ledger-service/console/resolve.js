@@ -21,14 +21,34 @@ export function resolve(records, onChanged) {
   const response = isSingle ? responseFields() : null;
   const fields = el(
     "fieldset.stack",
-    choice("no", "It did not run", "The key is freed, and the next retry runs. If it did run, it then runs twice."),
-    choice("yes", "It ran", isSingle ? "No retry runs. Each gets the response below." : "No retry runs. Each gets 409 response-not-stored."),
+    choice(
+      "no",
+      "It did not run",
+      "The key is freed, and the next retry runs. If it did run, it then runs twice.",
+    ),
+    choice(
+      "yes",
+      "It ran",
+      isSingle
+        ? "No retry runs. Each gets the response below."
+        : "No retry runs. Each gets 409 response-not-stored.",
+    ),
     response,
-    parts.field("How do you know? This goes in the ledger's log with your name.", el("input", { name: "reason", required: true, autocomplete: "off" })),
+    parts.field(
+      "How do you know? This goes in the ledger's log with your name.",
+      el("input", { name: "reason", required: true, autocomplete: "off" }),
+    ),
   );
-  const title = isSingle ? `Resolve ${parts.shortId(records[0].record)}` : `Resolve ${plural(records.length, "record")}`;
-  const advice = `Look in the backend's logs and data first${isSingle ? "" : ", since all of them get the same verdict"}.`;
-  const form = el("form.stack", el("div", el("h2", title), el("p.muted", advice)), fields, report, el("div.actions", close, dryRun, confirm));
+  const title = isSingle
+    ? `Resolve ${parts.shortId(records[0].record)}`
+    : `Resolve ${plural(records.length, "record")}`;
+  const form = el(
+    "form.stack",
+    el("div", el("h2", title), el("p.muted", advice(records))),
+    fields,
+    report,
+    el("div.actions", close, dryRun, confirm),
+  );
   const dialog = el("dialog", { "aria-label": title }, form);
   /** The verdict of the last dry run, and the records that passed it. */
   let checked = null;
@@ -37,7 +57,9 @@ export function resolve(records, onChanged) {
   function allow(result) {
     checked = result?.records.length > 0 ? result : null;
     confirm.disabled = !checked;
-    confirm.textContent = checked ? `Resolve ${plural(checked.records.length, "record")}` : "Resolve";
+    confirm.textContent = checked
+      ? `Resolve ${plural(checked.records.length, "record")}`
+      : "Resolve";
     dryRun.classList.toggle("primary", !checked);
   }
 
@@ -48,7 +70,10 @@ export function resolve(records, onChanged) {
     allow(null);
     try {
       for (let start = 0; start < targets.length; start += BATCH) {
-        fill(report, el("progress", { value: start, max: targets.length, "aria-label": "Records done" }));
+        fill(
+          report,
+          el("progress", { value: start, max: targets.length, "aria-label": "Records done" }),
+        );
         const batch = targets.slice(start, start + BATCH);
         const changes = batch.map(({ record, attempt, request_id, reserved_at }) => ({
           record,
@@ -83,7 +108,10 @@ export function resolve(records, onChanged) {
     if (!result) return;
     isStale ||= result.refused.some(({ code }) => code !== "invalid");
     const summary = `Dry run: ${plural(result.accepted.length, "record")} would be resolved.`;
-    fill(report, outcome(summary, result.accepted.length > 0 ? effect(verdict) : "", result.refused));
+    fill(
+      report,
+      outcome(summary, result.accepted.length > 0 ? effect(verdict) : "", result.refused),
+    );
     allow({ verdict, records: result.accepted });
   });
   confirm.addEventListener("click", async () => {
@@ -110,14 +138,34 @@ export function resolve(records, onChanged) {
   dialog.showModal();
 }
 
+function advice(records) {
+  if (records.length > 1)
+    return "Look in the backend's logs and data first, since all of them get the same verdict.";
+  const ids = [...records[0].earlier_request_ids, records[0].request_id].filter(Boolean);
+  if (ids.length === 0) return "Look in the backend's logs and data first.";
+  return ["First look in the backend's logs and data for ", el("code", ids.join(", ")), "."];
+}
+
 function choice(value, name, meaning) {
   const radio = el("input", { type: "radio", name: "executed", value, required: true });
   return el("label.choice", radio, el("span", el("strong", name), el("span.muted", meaning)));
 }
 
 function responseFields() {
-  const status = el("input", { name: "status", type: "number", min: 200, max: 599, value: 200, required: true });
-  const body = el("textarea", { name: "body", rows: 4, spellcheck: "false", placeholder: "Without a body, retries get 409 response-not-stored." });
+  const status = el("input", {
+    name: "status",
+    type: "number",
+    min: 200,
+    max: 599,
+    value: 200,
+    required: true,
+  });
+  const body = el("textarea", {
+    name: "body",
+    rows: 4,
+    spellcheck: "false",
+    placeholder: "Without a body, retries get 409 response-not-stored.",
+  });
   return el(
     "fieldset.response",
     { disabled: true },
@@ -130,7 +178,9 @@ function responseFields() {
 function verdictOf(data) {
   const verdict = { executed: data.get("executed") === "yes", reason: data.get("reason") };
   if (data.has("status")) verdict.response = { status: Number(data.get("status")) };
-  if (data.get("body")) {
+  // A response without `body` is stored as a bare status, which leaves nothing to replay.
+  if (verdict.response?.status === 204) verdict.response.body = "";
+  else if (data.get("body")) {
     const type = data.get("type").trim();
     verdict.response.headers = type ? [{ name: "content-type", value: type }] : [];
     verdict.response.body = data.get("body");
@@ -140,15 +190,25 @@ function verdictOf(data) {
 
 function effect({ executed, response }) {
   if (!executed) return "The next retry runs.";
-  return response?.body ? `Retries get your ${response.status} response.` : "Retries get 409 response-not-stored.";
+  if (response?.body === undefined) return "Retries get 409 response-not-stored.";
+  return `Retries get your ${response.status} response.`;
 }
 
 function outcome(summary, consequence, refused) {
-  const item = ({ record, detail }) => el("li", el("code", parts.shortId(record.record)), " ", sentence(detail));
+  const item = ({ record, detail }) =>
+    el("li", el("code", parts.shortId(record.record)), " ", sentence(detail));
   const rest = refused.length - SHOWN_REFUSALS;
   const refusals = el(
     "div.notice.warn",
-    el("div", el("strong", `${plural(refused.length, "record")} refused`), el("ul", refused.slice(0, SHOWN_REFUSALS).map(item)), rest > 0 && `and ${number(rest)} more`),
+    el(
+      "div",
+      el("strong", `${plural(refused.length, "record")} refused`),
+      el("ul", refused.slice(0, SHOWN_REFUSALS).map(item)),
+      rest > 0 && `and ${number(rest)} more`,
+    ),
   );
-  return [el("div.notice", el("p", el("strong", summary), " ", consequence)), refused.length > 0 && refusals];
+  return [
+    el("div.notice", el("p", el("strong", summary), " ", consequence)),
+    refused.length > 0 && refusals,
+  ];
 }

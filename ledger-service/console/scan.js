@@ -19,8 +19,13 @@ export function scan({ queries, keep = () => true, pauseAfter, signal, onChange 
 
   const [summary, detail, problem] = [el("strong"), el("span.muted"), el("div")];
   const bar = el("progress", { "aria-label": "Progress of the search" });
-  const toggle = el("button", { type: "button", onclick: () => (isRunning ? (isStopping = true) : run()) });
+  const toggle = el("button", { type: "button", onclick: pauseOrContinue });
   const status = el("div.scan", el("p", summary, " ", detail), bar, toggle);
+
+  function pauseOrContinue() {
+    if (isRunning) isStopping = true;
+    else run();
+  }
 
   function describe() {
     const isOver = pending.length === 0;
@@ -30,7 +35,8 @@ export function scan({ queries, keep = () => true, pauseAfter, signal, onChange 
     summary.textContent = plural(found.size, "record") + (isOver ? "" : " so far");
     if (isOver) detail.textContent = "";
     else if (isRunning) detail.textContent = `Read ${read}…`;
-    else detail.textContent = `Paused after ${read}. More may match, and they may be older or newer.`;
+    else
+      detail.textContent = `Paused after ${read}. More may match, and they may be older or newer.`;
     bar.hidden = !isRunning;
     if (total) bar.value = rowsRead / rowsEstimated;
     else bar.removeAttribute("value");
@@ -54,7 +60,8 @@ export function scan({ queries, keep = () => true, pauseAfter, signal, onChange 
     // A store may show one record on several pages.
     const added = page.records.filter((record) => keep(record) && !found.has(record.record));
     for (const record of added) found.set(record.record, record);
-    if (added.length > 0 || pending.length === 0) onChange([...found.values()], pending.length === 0);
+    if (added.length > 0 || pending.length === 0)
+      onChange([...found.values()], pending.length === 0);
   }
 
   async function run() {

@@ -14,7 +14,12 @@ const COLUMNS = ["Record", "Route", "Labels", "Request id", "Cause", "First atte
 const GROUPS = [
   { param: "route", title: "By route", values: (it) => [it.route], show: parts.route },
   { param: "label", title: "By label", values: parts.labelsOf, show: (label) => parts.chip(label) },
-  { param: "cause", title: "By cause", values: (it) => [it.cause], show: (cause) => el("bdi", { title: cause }, cause) },
+  {
+    param: "cause",
+    title: "By cause",
+    values: (it) => [it.cause],
+    show: (cause) => el("bdi", { title: cause }, cause),
+  },
 ];
 const SHOWN_VALUES = 4;
 
@@ -35,30 +40,58 @@ export function unknown({ params: { namespace, route, label, cause }, user, sign
       if (isOver && records.length === 0) fill(nothing, el("div.card", emptyQueue(filter)));
     },
   });
-  const about = "These requests may or may not have run. Their retries get 409 until each is settled or expires.";
+  const about =
+    "These requests may or may not have run. Their retries get 409 until each is settled or expires.";
   const refresh = el("button", { onclick: reload }, "Refresh");
-  return [parts.heading("Unknown", about, refresh, chosen?.button), filters(filter), groups, progress, list.element, nothing];
+  return [
+    parts.heading("Unknown", about, refresh, chosen?.button),
+    filters(filter),
+    groups,
+    progress,
+    list.element,
+    nothing,
+  ];
 }
 
 function emptyQueue(filter) {
   if (Object.values(filter).some(Boolean)) return parts.empty("No unknown record matches");
-  return parts.empty("Nothing to settle", el("p", "Every request in the store has a known outcome, or is still in flight."));
+  return parts.empty(
+    "Nothing to settle",
+    el("p", "Every request in the store has a known outcome, or is still in flight."),
+  );
 }
 
 function filters(filter) {
   const remover = ([name, value]) => {
-    const attributes = { href: parts.unknownLink({ ...filter, [name]: null }), "aria-label": `Remove the filter on ${name}` };
+    const attributes = {
+      href: parts.unknownLink({ ...filter, [name]: null }),
+      "aria-label": `Remove the filter on ${name}`,
+    };
     return el("a.chip.removes", attributes, el("span.faint", name), " ", el("bdi", value));
   };
-  return el("div.chips", Object.entries(filter).filter(([, value]) => value).map(remover));
+  return el(
+    "div.chips",
+    Object.entries(filter)
+      .filter(([, value]) => value)
+      .map(remover),
+  );
 }
 
 function group({ param, title, values, show }, records, filter) {
   const counts = new Map();
-  for (const value of records.flatMap(values).filter(Boolean)) counts.set(value, (counts.get(value) ?? 0) + 1);
+  for (const value of records.flatMap(values).filter(Boolean))
+    counts.set(value, (counts.get(value) ?? 0) + 1);
   const ranked = [...counts].sort(([, a], [, b]) => b - a);
   const item = ([value, count]) =>
-    el("li", el("a.plain", { href: parts.unknownLink({ ...filter, [param]: value }) }, show(value), el("strong", number(count))));
+    el(
+      "li",
+      el(
+        "a.plain",
+        { href: parts.unknownLink({ ...filter, [param]: value }) },
+        show(value),
+        el("strong", number(count)),
+      ),
+    );
   const rest = ranked.length - SHOWN_VALUES;
   return parts.card(
     title,
@@ -72,7 +105,11 @@ function group({ param, title, values, show }, records, filter) {
 function selection(reload) {
   const [chosen, boxes] = [new Set(), new Map()];
   let offered = [];
-  const onclick = () => resolve(offered.filter((record) => chosen.has(record)), reload);
+  const onclick = () =>
+    resolve(
+      offered.filter((record) => chosen.has(record)),
+      reload,
+    );
   const button = el("button.primary", { onclick, disabled: true }, "Resolve…");
   const all = el("input", { type: "checkbox", "aria-label": "Select all records" });
 

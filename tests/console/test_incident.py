@@ -5,7 +5,7 @@ import re
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from browser import ConsoleTest
@@ -15,16 +15,22 @@ from playwright.sync_api import expect
 PORTS = ["PORT", "BACKEND_PORT", "ENVOY_ADMIN_PORT", "LEDGER_PORT", "LEDGER_ADMIN_PORT"]
 
 
-def free_ports() -> dict[str, str]:
-    with ExitStack() as held:
-        sockets = {it: held.enter_context(socket.create_server(("127.0.0.1", 0))) for it in PORTS}
-        return {name: str(it.getsockname()[1]) for name, it in sockets.items()}
+def claim_port(claims: ExitStack) -> str:
+    """Finds a free port, and claims it against the other tests as `tests/kit/src/port.rs` does."""
+    for port in range(31_999, 20_000, -1):
+        with suppress(OSError):
+            claim = claims.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            return str(port)
+        claim.close()
+    raise OSError("every port is taken")
 
 
 def output_of(command: str) -> str:
     environment = os.environ | {"no_proxy": "*"}
-    run = subprocess.run(["bash", "-c", command], capture_output=True, text=True, env=environment)
-    return run.stdout
+    shell = ["bash", "-c", command]
+    return subprocess.check_output(shell, stderr=subprocess.STDOUT, text=True, env=environment)
 
 
 class Incident(ConsoleTest):
@@ -33,7 +39,10 @@ class Incident(ConsoleTest):
         folder = tempfile.TemporaryDirectory(prefix="idempotency-")
         self.addCleanup(folder.cleanup)
         printed = Path(folder.name, "printed")
-        settings = os.environ | free_ports() | {"BIN_DIR": str(BIN_DIR), "RUN_DIR": folder.name}
+        claims = ExitStack()
+        self.addCleanup(claims.close)
+        ports = {name: claim_port(claims) for name in PORTS}
+        settings = os.environ | ports | {"BIN_DIR": str(BIN_DIR), "RUN_DIR": folder.name}
         with printed.open("w") as out:
             demo = subprocess.Popen(
                 REPOSITORY / "scripts/run", stdout=out, stderr=out, env=settings

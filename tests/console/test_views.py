@@ -61,7 +61,7 @@ class Views(ConsoleTest):
             page.get_by_label(field).fill(text)
             page.keyboard.press("Enter")
             expect(self.rows().locator("code")).to_have_text([f"request-{key}" for key in keys])
-        self.expect_text("That does not show that the request never ran.")
+        self.expect_text("The request may have run all the same.")
 
         page.get_by_label("Older than").fill("soon")
         page.keyboard.press("Enter")
