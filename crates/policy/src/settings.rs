@@ -169,7 +169,7 @@ settings! {
         #[serde(default)]
         response_headers: HeaderSettings = (SET_HEADERS, Unset),
 
-        /// Up to four labels by which operators find records, as in
+        /// Up to four [labels](console.md#labels) by which operators find records, as in
         /// `{"tenant": "header:x-tenant-id"}` or `{"org": "claim:org_id"}`. They are stored
         /// readable and cut to 128 bytes. A source that may hold a credential or the key is refused.
         #[serde(default)]
