@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Poll, Waker};
 
 use engine::stats::Usage;
@@ -19,6 +19,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::calls::{self, LedgerClient};
 use crate::client::Pool;
 use crate::worker::Shared;
+
+/// All engines count time from here, since each reads the ends of the others' leases.
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Driver {
     pub upstream: Rc<Pool>,
@@ -55,7 +58,7 @@ impl Driver {
             ledger,
             engine: engine.into(),
             shared,
-            started: Instant::now(),
+            started: *STARTED,
             inboxes: RefCell::default(),
             next_stream: Cell::new(0),
             is_ticking: Cell::new(false),

@@ -11,6 +11,7 @@
 //! |---|---|---|
 //! | A request | `limits.max_buffered_bytes` | It is refused |
 //! | A replay | Twice that | It is refused |
+//! | A response that waits for its readers | [`READER_FACTOR`] times that | The slowest are dropped |
 //! | A first response | [`RESPONSE_FACTOR`] times that | It is delivered, and not stored |
 
 #[cfg(test)]
@@ -29,6 +30,7 @@ use crate::stats::Usage;
 
 const SHARE_FACTOR: usize = 7;
 const REPLAY_FACTOR: usize = 2;
+const READER_FACTOR: usize = 4;
 const RESPONSE_FACTOR: usize = 8;
 /// The most by which responses may exceed the limit, since Envoy gives a VM 1 GiB of memory in all.
 const MAX_EXCESS_BYTES: usize = 512 << 20;
@@ -211,11 +213,12 @@ impl Charge {
         self.add_below(bytes, self.account.0.meter.ceiling(RESPONSE_FACTOR))
     }
 
-    /// Makes it a charge for this many bytes of a first response, if they fit.
+    /// Makes it a charge for this many bytes that wait for their readers, if they fit.
     #[must_use]
-    pub(crate) fn resize_response(&mut self, bytes: usize) -> bool {
+    pub(crate) fn resize_backlog(&mut self, bytes: usize) -> bool {
         let Some(freed) = self.used.bytes.checked_sub(bytes) else {
-            return self.add_response(bytes - self.used.bytes);
+            let ceiling = self.account.0.meter.ceiling(READER_FACTOR);
+            return self.add_below(bytes - self.used.bytes, ceiling);
         };
         self.account.book(Usage { requests: 0, bytes: freed }, usize::saturating_sub);
         self.used.bytes = bytes;

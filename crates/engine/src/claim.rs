@@ -4,6 +4,7 @@
 //! abandon), unless the ledger has said that it lost and every reserve was tentative.
 
 mod inquiry;
+mod lease_end;
 mod reserving;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use ledger_protocol::{
 };
 
 use self::inquiry::Inquiry;
+pub(crate) use self::lease_end::LeaseEnd;
 use super::action::Time;
 use super::budget::Charge;
 use super::coalesce::ReplayKey;
@@ -43,6 +45,8 @@ pub(super) struct Terms {
     /// Present if the backend can be asked about an attempt that is unknown.
     pub lookup: Option<Rc<LookupRequest>>,
     pub place: Rc<Charge>,
+    /// Present if others go by the lease, in which case the claim keeps it up to date.
+    pub lease_end: Option<LeaseEnd>,
 }
 
 impl Terms {
@@ -318,7 +322,10 @@ impl Claim {
                 report.stats.event(Event::LeaseRenewed);
                 self.rest_until_renewal(sent_at);
             }
-            Some(Outcome::NotOwner) => self.turn = Turn::Resting { until: Time::MAX },
+            Some(Outcome::NotOwner) => {
+                self.show_lease_end(Time::ZERO);
+                self.turn = Turn::Resting { until: Time::MAX };
+            }
             _ => self.retry(now),
         }
     }
@@ -369,7 +376,14 @@ impl Claim {
     /// The lease began no earlier than its operation left, and survives two lost renewals.
     fn rest_until_renewal(&mut self, sent_at: Time) {
         self.failures = 0;
+        self.show_lease_end(sent_at + self.terms.reserve.lease);
         self.turn = Turn::Resting { until: sent_at + self.terms.reserve.lease / 3 };
+    }
+
+    fn show_lease_end(&self, end: Time) {
+        if let Some(lease_end) = &self.terms.lease_end {
+            lease_end.set(end);
+        }
     }
 
     /// The first retry leaves at once, because the usual cause is one closed connection.

@@ -124,6 +124,7 @@ impl Handler for Flight {
             (Capturing(capture), Host(Cancelled(_))) => {
                 cx.then(Step::Settle(capture.cut_short()), Over)
             }
+            (Capturing(capture), Host(CallEnded(..))) => cx.store(capture.cut_short()),
 
             (AwaitingStatus(capture, declared), Host(ResponseChunk(chunk))) => {
                 AwaitingStatus(capture.add(chunk), declared)
@@ -135,6 +136,9 @@ impl Handler for Flight {
             }
             (AwaitingStatus(..), Host(ResponseEnd | Cancelled(_))) => {
                 cx.then(Step::Settle(settle::unanswered(Fate::Answered)), Over)
+            }
+            (AwaitingStatus(..), Host(CallEnded(..))) => {
+                cx.store(settle::unanswered(Fate::Answered))
             }
 
             (Calling(mut calling), Host(Cancelled(_))) => {

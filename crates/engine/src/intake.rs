@@ -203,6 +203,7 @@ impl Intake {
             is_later_try: arrival.attempt != Try::First,
             lookup,
             place,
+            lease_end: None,
         };
         Ok((Box::new(terms), Held { target, call, renaming, charge }, recipient))
     }

@@ -122,7 +122,7 @@ impl Engine {
 
     /// An engine for a host that shows it the response to a call piece by piece, and can send a
     /// client's response in the same way. Engines that share `live_responses` let retries join each
-    /// other's.
+    /// other's, and must be given the time by one clock.
     pub fn streaming(config: Config, seed: [u8; 32], live_responses: LiveResponses) -> Self {
         Self { live_responses: Some(live_responses), ..Self::new(config, seed) }
     }

@@ -20,8 +20,9 @@ use self::broadcast::Subscription;
 pub use self::broadcast::{Piece, Reader};
 pub use self::live::LiveResponses;
 use self::writer::Writer;
-use crate::action::{Event, Fate, Interest, StreamAction, Time};
+use crate::action::{CallEnd, Event, Fate, Interest, StreamAction, Time};
 use crate::budget::Charge;
+use crate::claim::LeaseEnd;
 use crate::coalesce::ReplayKey;
 use crate::flight::Flight;
 use crate::handler::{Context, Handler, Input, Step};
@@ -38,6 +39,7 @@ pub(super) struct Streamer {
     limits: Limits,
     /// What the request asks for, while it may join another's response or offer its own.
     key: Option<ReplayKey>,
+    lease_end: LeaseEnd,
     /// The request counts against the limits until its client has read the response.
     place: Option<Rc<Charge>>,
     /// The charge for a large reply that came in one piece.
@@ -62,20 +64,21 @@ enum Output {
 
 impl Streamer {
     pub fn new(flight: Flight, live: LiveResponses, limits: Limits) -> Self {
-        let (key, place, reply_charge) = (None, None, None);
-        Self { flight, live, limits, key, place, reply_charge, output: Output::None }
+        let (key, lease_end, place, reply_charge) = Default::default();
+        Self { flight, live, limits, key, lease_end, place, reply_charge, output: Output::None }
     }
 
     fn feed_flight(&mut self, input: Input<'_>, cx: &mut Context<'_>) {
         self.flight.handle(input, cx);
-        for step in std::mem::take(&mut cx.steps) {
+        for mut step in std::mem::take(&mut cx.steps) {
             match step {
-                Step::Reserve(ref terms) => {
+                Step::Reserve(ref mut terms) => {
                     // The ledger would show such a request only the status.
                     let is_unsigned =
                         terms.reserve.digest.as_ref().is_some_and(CallerDigest::is_unsigned);
                     self.key = if is_unsigned { None } else { terms.replay_key() };
                     self.place = Some(Rc::clone(&terms.place));
+                    terms.lease_end = Some(self.lease_end.clone());
                     cx.steps.push(step);
                 }
                 Step::Call(_) => {
@@ -113,7 +116,7 @@ impl Streamer {
         let mut held_head = Some((Reply::relay_head(head), reader));
         if !end.is_reached() {
             if let Some((key, stored)) = self.key.take().zip(self.flight.head_to_store()) {
-                writer.offer(&self.live, key, stored);
+                writer.offer(&self.live, key, stored, self.lease_end.clone());
             }
             respond(&mut held_head, cx);
         }
@@ -121,7 +124,7 @@ impl Streamer {
         self.output = Output::Own { writer: writer.into(), held_head, next_check };
     }
 
-    /// Shows the flight an event of the response, and then passes it on to the readers.
+    /// Passes an event of the response on to the readers, and then shows it to the flight.
     fn response_continues(&mut self, event: Event<'_>, cx: &mut Context<'_>) {
         let Output::Own { writer, .. } = &mut self.output else { return };
         let event = match event {
@@ -134,13 +137,18 @@ impl Streamer {
                 writer.set_trailers(relayed.take_trailers());
                 event
             }
+            // A joiner and a replay are not told this length, so they could not see what is missing.
+            Event::ResponseEnd if writer.is_short() => {
+                writer.break_off();
+                Event::CallEnded(Fate::Lost("the response was cut short".into()), CallEnd::Reset)
+            }
             Event::ResponseEnd => {
                 writer.end();
                 event
             }
-            Event::CallEnded(fate, _) => {
+            Event::CallEnded(..) => {
                 writer.break_off();
-                Event::Cancelled(fate)
+                event
             }
             // The call outlives its client.
             _ => return,
@@ -149,7 +157,9 @@ impl Streamer {
     }
 
     fn try_to_join(&mut self, cx: &mut Context<'_>) {
-        let Some(found) = self.key.as_ref().and_then(|key| self.live.find(key)) else { return };
+        let Some(found) = self.key.as_ref().and_then(|key| self.live.find(key, cx.now)) else {
+            return;
+        };
         let Some(head) = self.flight.head_of_replay(found.head) else {
             // It waits for the stored response, or for its refusal.
             self.key = None;

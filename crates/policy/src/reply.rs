@@ -56,10 +56,12 @@ impl Reply {
     pub fn relay_head(head: &Headers) -> Self {
         let status = head.number(":status").unwrap_or_default();
         let mut reply = Self::relay(status, head.clone(), Bytes::new());
-        for (name, value) in head.iter() {
-            if matches!(name, "content-length" | "trailer") {
-                reply.headers.push(name, value);
-            }
+        // A client must not find a length where the engine, which holds back the end, finds none.
+        if let Some(length) = head.number::<u64>("content-length") {
+            reply.headers.push("content-length", length.to_string());
+        }
+        for names in head.all("trailer") {
+            reply.headers.push("trailer", names);
         }
         reply
     }

@@ -6,6 +6,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use ledger_protocol::Response;
 
 use super::broadcast::Broadcast;
+use crate::action::Time;
+use crate::claim::LeaseEnd;
 use crate::coalesce::ReplayKey;
 
 /// Each clone refers to the same responses.
@@ -17,6 +19,8 @@ pub(super) struct LiveResponse {
     /// The status and headers, as they will be stored.
     pub head: Response,
     pub broadcast: Broadcast,
+    /// Past this, the record may be another attempt's, and a replay would be of that one.
+    pub lease_end: LeaseEnd,
 }
 
 /// A response can be found until this is dropped.
@@ -27,13 +31,18 @@ pub(super) struct Offer {
 }
 
 impl LiveResponses {
-    pub(super) fn find(&self, key: &ReplayKey) -> Option<LiveResponse> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
+    pub(super) fn find(&self, key: &ReplayKey, now: Time) -> Option<LiveResponse> {
+        let responses = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        responses.get(key).filter(|it| now < it.lease_end.get()).cloned()
     }
 
-    pub(super) fn offer(&self, key: ReplayKey, head: Response, broadcast: Broadcast) -> Offer {
-        let response = LiveResponse { head, broadcast: broadcast.clone() };
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), response);
+    pub(super) fn offer(&self, key: ReplayKey, response: LiveResponse) -> Offer {
+        let broadcast = response.broadcast.clone();
+        let mut responses = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        // The response to an attempt that was taken over may begin after its successor's.
+        if responses.get(&key).is_none_or(|it| it.lease_end.get() <= response.lease_end.get()) {
+            responses.insert(key.clone(), response);
+        }
         Offer { live: self.clone(), key, broadcast }
     }
 }

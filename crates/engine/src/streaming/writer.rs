@@ -3,20 +3,22 @@
 //!
 //! Invariant: writing never waits for a reader.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use ledger_protocol::Response;
 use policy::headers::Headers;
 
 use super::broadcast::{Broadcast, Buffer, Ending, Reader};
-use super::live::{LiveResponses, Offer};
+use super::live::{LiveResponse, LiveResponses, Offer};
 use crate::ResponseEnd;
 use crate::action::Time;
 use crate::budget::{Account, Charge};
+use crate::claim::LeaseEnd;
 use crate::coalesce::ReplayKey;
 
-/// A buffer may always hold this much, so that a reader who keeps up is not dropped for the sake of
-/// other requests' memory.
+/// A buffer may always hold this much beside its latest chunk, so that a reader who keeps up is not
+/// dropped for the sake of other requests' memory.
 const GUARANTEED_BYTES: usize = 128 << 10;
 
 pub(super) struct Writer {
@@ -32,12 +34,13 @@ pub(super) struct Writer {
 struct Room {
     charge: Charge,
     limit: usize,
+    latest_chunk: usize,
 }
 
 impl Writer {
     /// No reader may fall further behind than `limit` bytes.
     pub fn new(end: ResponseEnd, account: &Account, limit: usize) -> (Self, Reader) {
-        Self::start(end, Some(Room { charge: account.empty_charge(), limit }))
+        Self::start(end, Some(Room { charge: account.empty_charge(), limit, latest_chunk: 0 }))
     }
 
     /// For a body that has arrived whole, and may be delivered.
@@ -56,9 +59,16 @@ impl Writer {
     }
 
     /// Lets retries join. It must come before the first write.
-    pub fn offer(&mut self, live: &LiveResponses, key: ReplayKey, head: Response) {
+    pub fn offer(
+        &mut self,
+        live: &LiveResponses,
+        key: ReplayKey,
+        head: Response,
+        lease_end: LeaseEnd,
+    ) {
         self.broadcast.lock().is_joinable = true;
-        self.offer = Some(live.offer(key, head, self.broadcast.clone()));
+        let response = LiveResponse { head, broadcast: self.broadcast.clone(), lease_end };
+        self.offer = Some(live.offer(key, response));
     }
 
     pub fn withdraw_offer(&mut self) {
@@ -72,7 +82,10 @@ impl Writer {
         self.end = self.end.after_chunk(chunk.len());
         let mut buffer = self.broadcast.lock();
         buffer.bytes.extend(chunk);
-        let dropped = self.room.as_mut().map_or(0, |room| room.fit(&mut buffer));
+        let dropped = self.room.as_mut().map_or(0, |room| {
+            room.latest_chunk = chunk.len();
+            room.fit(&mut buffer)
+        });
         self.publish(&mut buffer);
         dropped
     }
@@ -97,6 +110,11 @@ impl Writer {
             self.is_end_released = true;
             self.publish(&mut self.broadcast.lock());
         }
+    }
+
+    /// Whether the headers have announced more bytes than were written.
+    pub fn is_short(&self) -> bool {
+        self.end.remaining().is_some_and(|bytes| bytes > 0)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -136,11 +154,15 @@ impl Writer {
 }
 
 impl Drop for Writer {
-    /// No reader is left waiting for a writer that has gone.
+    /// No reader is left waiting for a writer that has gone, and none keeps bytes that are no longer
+    /// counted.
     fn drop(&mut self) {
-        let mut buffer = self.broadcast.lock();
+        let buffer = &mut *self.broadcast.lock();
         buffer.ending.get_or_insert(Ending::Broken);
+        buffer.is_joinable = false;
         buffer.wake_readers();
+        buffer.cursors.retain(|_, cursor| cursor.position >= buffer.readable);
+        buffer.bytes = VecDeque::new();
     }
 }
 
@@ -152,8 +174,8 @@ impl Room {
         loop {
             buffer.trim();
             let size = buffer.bytes.len();
-            let is_paid_for = size <= self.limit && self.charge.resize_response(size);
-            if is_paid_for || size <= GUARANTEED_BYTES {
+            let is_paid_for = size <= self.limit && self.charge.resize_backlog(size);
+            if is_paid_for || size <= GUARANTEED_BYTES + self.latest_chunk {
                 return readers - buffer.cursors.len();
             }
             if buffer.is_joinable {
