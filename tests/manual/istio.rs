@@ -31,7 +31,9 @@ fn doctor_accepts_the_proxy_before_and_after_the_installation() {
     let mut terminal = terminal(&page);
     for (dump, ending) in [("before-sidecar", "--values values.yaml"), ("sidecar", "doctor -")] {
         let dump = paths::repository(&format!("tests/envoy/istio/dumps/{dump}.json"));
-        terminal.install("kubectl", &format!("cat '{}'", dump.display()));
+        // The chart gave its pods a shorter drain time then.
+        let todays_drain = r#"sed 's/rainDuration":"65s"/rainDuration":"85s"/g'"#;
+        terminal.install("kubectl", &format!("{todays_drain} '{}'", dump.display()));
         let report = terminal.run(command(&page, ending));
         assert!(report.contains("0 errors") && report.contains("continue-proxied"), "{report}");
         assert!(!report.contains("cluster-missing"), "{report}");

@@ -54,9 +54,14 @@ impl<'a> Mesh<'a> {
 
     /// A stopping proxy, and a listener that is replaced, cut off the calls that outlast these times.
     fn check_drain(&self, instance: &Instance<'a>, report: &mut Report) {
-        let Some(call) = instance.settings().map(|it| it.forward.timeout).max() else { return };
-        // A drain must cover the reservation, the call and the write of its outcome, with a second to spare.
-        let needed = call + 2 * instance.config().ledger.timeout + Duration::from_secs(1);
+        // A duplicate may wait for an attempt that fails, ask what became of it, and only then run.
+        let requests = instance.settings().map(|it| {
+            let lookup = it.lookup.path.as_ref().map_or(Duration::ZERO, |_| it.lookup.timeout);
+            it.wait + lookup + it.forward.timeout
+        });
+        let Some(request) = requests.max() else { return };
+        // A drain must also cover the reservation and the write of the outcome, with a second to spare.
+        let needed = request + 2 * instance.config().ledger.timeout + Duration::from_secs(1);
         for name in ["terminationDrainDuration", "drainDuration"] {
             let field = self.metadata.get("PROXY_CONFIG").get(name);
             if let Some(time) = field.duration().filter(|it| *it < needed) {

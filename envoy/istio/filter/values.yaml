@@ -37,9 +37,8 @@ ledger:
   tokenSecret: idempotency-ledger-token
 
 pod:
-  # How long a stopping proxy stays: the longest forward.timeout, plus twice ledger.timeout, plus 1.
-  # It is 65 unless you set it, which you must if `config` sets one of those timeouts.
-  # You must also if it sets wait or lookup.timeout: add those, since a request may spend them before its call.
+  # How long a stopping proxy stays: at least the slowest route's wait, lookup.timeout and forward.timeout, plus twice
+  # ledger.timeout, plus 1. It is 85 unless you set it, which you must if `config` sets one of those times.
   drainSeconds: null
   # The listeners' buffer limit: the largest max_request_bytes, plus 1 MiB.
   # It is 2097152 unless you set it higher. You must set it if `config` sets max_request_bytes.

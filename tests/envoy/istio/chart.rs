@@ -135,7 +135,7 @@ fn each_example_and_preset_passes_through_unchanged() {
         let mut defaults = config.get("defaults").cloned().unwrap_or(json!({}));
         defaults.as_object_mut().unwrap().remove("forward");
         let routes = config.get("routes").cloned().unwrap_or(json!([{ "path": "/" }]));
-        let pod = json!({ "bufferBytes": 32 << 20, "drainSeconds": 65 });
+        let pod = json!({ "bufferBytes": 32 << 20, "drainSeconds": 85 });
         let values = json!({ "pod": pod, "config": { "defaults": defaults, "routes": routes } });
         let rendered = settings(&Release::chart(Sidecar, &values));
         assert_eq!(rendered["routes"], routes);
@@ -171,8 +171,8 @@ fn text_stays_text() {
 fn the_drain_time_and_the_buffer_are_plain_values() {
     // The buffer in MiB, and the drain and the grace period in seconds.
     for (values, wanted) in [
-        ("{}", (2, 65, 90)),
-        ("pod: { bufferBytes: 0, graceSeconds: 600 }", (2, 65, 600)),
+        ("{}", (2, 85, 110)),
+        ("pod: { bufferBytes: 0, graceSeconds: 600 }", (2, 85, 600)),
         ("pod: { bufferBytes: 8388608, drainSeconds: 300 }", (8, 300, 325)),
     ] {
         let release = Release::chart(Sidecar, &yaml(values));
@@ -212,14 +212,27 @@ fn values_of_0_2_0_that_would_now_give_less_are_refused_with_the_line_to_write()
     assert!(refusal.contains("config: { defaults: { forward: { headers: {} } } }"), "{refusal}");
 }
 
-/// The chart has the name of each preset that needs a larger buffer. None needs a longer drain, or observes.
+/// The chart has the name of each preset that needs a larger buffer or a longer drain. None observes.
 #[test]
 fn the_chart_knows_all_that_it_must_of_the_presets() {
     let schema = yaml(&tool(&["schema"], "").out);
     for name in list(&schema["$defs"]["preset"]["enum"]) {
         let preset = yaml(&tool(&["preset", name.as_str().unwrap()], "").out);
-        assert_eq!(preset.get("max_request_bytes").is_some(), name == "github", "{name}");
-        assert!(preset["forward"]["timeout"].is_null() && preset["mode"].is_null(), "{name}");
+        let is_larger = name == "github" || name == "openai";
+        assert_eq!(preset.get("max_request_bytes").is_some(), is_larger, "{name}");
+        let times = [&preset["lookup"]["timeout"], &preset["forward"]["timeout"]];
+        // The default drain leaves 15 seconds for a wait.
+        let seconds = preset["wait"].as_str().unwrap_or("10s").strip_suffix('s');
+        let waits_longer = seconds.is_none_or(|it| it.parse::<u32>().unwrap() > 15);
+        let is_slower = waits_longer || times.iter().any(|it| !it.is_null());
+        assert_eq!(is_slower, name == "openai", "{name}");
+        assert!(preset["mode"].is_null(), "{name}");
+    }
+    for (given, missing) in [("bufferBytes", "drainSeconds"), ("drainSeconds", "bufferBytes")] {
+        let values =
+            json!({ "pod": { given: 3600 }, "config": { "defaults": { "preset": "openai" } } });
+        let refusal = template(Sidecar, "orders", &values).expect_err(missing);
+        assert!(refusal.contains(&format!("pod: {{ {missing}: N }}")), "{refusal}");
     }
 }
 

@@ -93,10 +93,20 @@ fn a_drain_or_a_buffer_that_is_too_small_is_named_with_the_value_to_set() {
             let pod = json!({ "drainSeconds": drain, "bufferBytes": buffer });
             foreseen(&Proxy::before(place), &json!({ "pod": pod, "config": { "routes": [route] } }))
         };
-        assert_one_error(&with(124, 27_262_976), "drain-short", "pod: { drainSeconds: 125 }");
-        assert_one_error(&with(125, 25 << 20), "buffer-short", "pod: { bufferBytes: 27262976 }");
-        assert_no_error(&with(125, 27_262_976));
+        assert_one_error(&with(132, 27_262_976), "drain-short", "pod: { drainSeconds: 133 }");
+        assert_one_error(&with(133, 25 << 20), "buffer-short", "pod: { bufferBytes: 27262976 }");
+        assert_no_error(&with(133, 27_262_976));
     }
+}
+
+#[test]
+fn the_default_drain_covers_a_wait_and_a_lookup_before_the_call() {
+    let route = json!({ "path": "/orders", "lookup": { "path": "/orders/by-key/{key}" } });
+    let with = |pod: Value| {
+        foreseen(&Proxy::before(Sidecar), &json!({ "pod": pod, "config": { "routes": [route] } }))
+    };
+    assert_no_error(&with(json!({})));
+    assert_one_error(&with(json!({ "drainSeconds": 79 })), "drain-short", "drainSeconds: 80 }");
 }
 
 #[test]

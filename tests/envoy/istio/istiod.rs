@@ -28,9 +28,10 @@ pub struct Proxy {
     pod: Value,
 }
 
-/// A file in `dumps/`.
+/// A file in `dumps/`, with today's drain time in place of the one that the chart then gave its pods.
 pub fn dump(name: &str) -> String {
-    read(&format!("tests/envoy/istio/dumps/{name}.json"))
+    let taken = read(&format!("tests/envoy/istio/dumps/{name}.json"));
+    taken.replace(r#"rainDuration":"65s""#, r#"rainDuration":"85s""#)
 }
 
 pub fn list(value: &Value) -> &[Value] {

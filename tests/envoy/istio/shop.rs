@@ -274,7 +274,7 @@ pub fn values(place: Place, delivery: &str) -> Value {
     let mut values = json!({
         "module": { "delivery": delivery },
         // The ledger has all the time that a loaded machine may need.
-        "pod": { "drainSeconds": 121, "bufferBytes": 4 << 20 },
+        "pod": { "drainSeconds": 161, "bufferBytes": 4 << 20 },
         "config": { "ledger": { "timeout": "30s" }, "routes": [
             { "path": "/orders" },
             { "path": "/payments", "lookup": lookup },

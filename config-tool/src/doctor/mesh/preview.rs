@@ -13,7 +13,7 @@ use crate::plugin::Plugin;
 use crate::proxy::{Manager, Proxy};
 
 /// The chart's defaults for `pod.drainSeconds` and `pod.bufferBytes`.
-const DRAIN_SECONDS: u64 = 65;
+const DRAIN_SECONDS: u64 = 85;
 const BUFFER_BYTES: u64 = 2 << 20;
 const MARK: &str = "idempotency-local-reply";
 

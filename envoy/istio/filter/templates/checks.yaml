@@ -59,30 +59,26 @@
 
 {{- /* The pod. The defaults of its drain time and buffer suit only the filter's own defaults. */}}
 {{- $isSlower := dig "ledger" "timeout" "" .Values.config }}
-{{- $waits := false }}
 {{- $isLarger := false }}
 {{- range $layers }}
-  {{- $isSlower = or $isSlower (dig "forward" "timeout" "" .) }}
-  {{- $waits = or $waits .wait (dig "lookup" "timeout" "" .) }}
-  {{- $isLarger = or $isLarger .max_request_bytes (eq (.preset | default "" | trim | lower) "github") }}
-{{- end }}
-{{- if and $waits (not $pod.drainSeconds) }}
-  {{- fail "config sets wait or lookup.timeout, and a request may spend that time before its call, so write `pod: { drainSeconds: N }`. N is the longest wait, plus the longest lookup.timeout, plus the time for a call. A call takes up to forward.timeout, plus twice ledger.timeout, plus 1, which by default is 65" }}
+  {{- $preset := .preset | default "" | trim | lower }}
+  {{- $isSlower = or $isSlower .wait (dig "lookup" "timeout" "" .) (dig "forward" "timeout" "" .) (eq $preset "openai") }}
+  {{- $isLarger = or $isLarger .max_request_bytes (has $preset (list "github" "openai")) }}
 {{- end }}
 {{- if and $isSlower (not $pod.drainSeconds) }}
-  {{- fail "config sets a timeout, so write `pod: { drainSeconds: N }`. N is the longest forward.timeout, plus twice ledger.timeout, plus 1. With 60s and 2s, the defaults, that is 65. `idempotency-config doctor DUMP --values FILE` prints N if it is more" }}
+  {{- fail "config sets wait or a timeout, or the preset openai does, so write `pod: { drainSeconds: N }`. N is the slowest route's wait, lookup.timeout and forward.timeout, plus twice ledger.timeout, plus 1. The default, 85, is enough for the default times. `idempotency-config doctor DUMP --values FILE` prints N if it is more" }}
 {{- end }}
 {{- if and $isLarger (not $pod.bufferBytes) }}
-  {{- fail "config sets max_request_bytes, or the preset github does, so write `pod: { bufferBytes: N }`. N is the largest max_request_bytes plus 1048576, which for that preset is 27262976. `idempotency-config doctor DUMP --values FILE` prints N if it is more than 2097152" }}
+  {{- fail "config sets max_request_bytes, or the preset github or openai does, so write `pod: { bufferBytes: N }`. N is the largest max_request_bytes plus 1048576, which for those presets is 27262976 and 17825792. `idempotency-config doctor DUMP --values FILE` prints N if it is more than 2097152" }}
 {{- end }}
 {{- range list "drainDuration" "terminationDrainDuration" }}
   {{- if hasKey ($pod.proxyConfig | default dict) . }}
-    {{- fail (printf "remove pod.proxyConfig.%s, and write that time in seconds as `pod: { drainSeconds: N }`, but not less than 65 unless your timeouts are shorter than the defaults" .) }}
+    {{- fail (printf "remove pod.proxyConfig.%s, and write that time in seconds as `pod: { drainSeconds: N }`, but not less than 85 unless your timeouts are shorter than the defaults" .) }}
   {{- end }}
 {{- end }}
 {{- if hasKey $pod "stopHook" }}
   {{- fail "remove pod.stopHook. No hook needs a shell any more, and a stopping proxy always stays for pod.drainSeconds" }}
 {{- end }}
 {{- if hasKey $pod "noticeSeconds" }}
-  {{- fail "remove pod.noticeSeconds. A stopping proxy now accepts connections for all of its drain time. If your load balancer is slow to move away, add those seconds to 65 in `pod: { drainSeconds: N }`" }}
+  {{- fail "remove pod.noticeSeconds. A stopping proxy now accepts connections for all of its drain time. If your load balancer is slow to move away, add those seconds to 85 in `pod: { drainSeconds: N }`" }}
 {{- end }}

@@ -29,7 +29,7 @@
   {{- fail (printf "a %s of chart 0.2.0 cannot be upgraded in place: %s" $kind $instead) }}
 {{- end }}
 
-{{- $drain := .Values.pod.drainSeconds | default 65 | int }}
+{{- $drain := .Values.pod.drainSeconds | default 85 | int }}
 {{- $proxy := merge (dict "drainDuration" (print $drain "s") "terminationDrainDuration" (print $drain "s")) (.Values.pod.proxyConfig | default dict) -}}
 apiVersion: v1
 kind: ConfigMap
