@@ -13,6 +13,7 @@ from ledger import BIN_DIR, REPOSITORY, wait_for
 from playwright.sync_api import expect
 
 PORTS = ["PORT", "BACKEND_PORT", "ENVOY_ADMIN_PORT", "LEDGER_PORT", "LEDGER_ADMIN_PORT"]
+PORTS += ["PROXY_PORT", "PROXY_ADMIN_PORT"]
 
 
 def claim_port(claims: ExitStack) -> str:

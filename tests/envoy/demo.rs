@@ -8,10 +8,17 @@ use e2e::manual::Page;
 use e2e::paths;
 use testkit::{Process, Scratch, Signal, free_port, wait_for};
 
-const PORTS: [&str; 5] =
-    ["PORT", "BACKEND_PORT", "ENVOY_ADMIN_PORT", "LEDGER_PORT", "LEDGER_ADMIN_PORT"];
+const PORTS: [&str; 7] = [
+    "PORT",
+    "BACKEND_PORT",
+    "ENVOY_ADMIN_PORT",
+    "LEDGER_PORT",
+    "LEDGER_ADMIN_PORT",
+    "PROXY_PORT",
+    "PROXY_ADMIN_PORT",
+];
 
-fn run(ports: [u16; 5], folder: &Scratch) -> Process {
+fn run(ports: [u16; 7], folder: &Scratch) -> Process {
     // As in a terminal: a process group of its own, which does not ignore Ctrl-C.
     let mut command = Command::new("env");
     command.arg("--default-signal=INT").arg(paths::repository("scripts/run")).process_group(0);
@@ -26,13 +33,15 @@ fn output_of(line: &str) -> String {
 }
 
 #[test]
-fn the_printed_commands_show_a_replay_a_mismatch_a_recovery_and_a_lookup() {
+fn the_printed_commands_show_a_replay_a_mismatch_a_recovery_a_lookup_and_a_stream() {
     let (ports, folder) = (PORTS.map(|_| free_port()), Scratch::new());
     let mut demo = run(ports, &folder);
     demo.wait_until("print its commands", |demo| demo.log().contains("Ctrl-C"));
     let printed = demo.log();
     let lines: Vec<_> = printed.lines().filter(|line| line.contains("curl ")).collect();
-    let [first, replay, mismatch, timeout, recovery, crash, lookup, list, lost] = lines[..] else {
+    let [first, replay, mismatch, timeout, recovery, crash, lookup, list, cut, join, lost] =
+        lines[..]
+    else {
         panic!("{lines:?}")
     };
 
@@ -57,6 +66,14 @@ fn the_printed_commands_show_a_replay_a_mismatch_a_recovery_and_a_lookup() {
     assert_eq!(output_of(list), format!("[{book},{desk},{pen}]"));
     let keys = printed.lines().find(|line| line.contains(" keys list ")).unwrap();
     assert_eq!(output_of(keys).matches(" completed ").count(), 3);
+
+    let (output, end) = (output_of(cut), "data: order 4 is 100% packed");
+    assert!(output.contains("data: order 4 is 0% packed") && !output.contains(end), "{output}");
+    let output = output_of(join);
+    assert!(output.contains(replayed) && output.contains(end), "{output}");
+    assert_eq!(output.matches("data: order 4 ").count(), 11, "{output}");
+    assert_eq!(output_of(list).matches("sofa").count(), 1);
+
     assert!(output_of(lost).contains("outcome-unknown"));
     assert!(output_of(&format!("curl -i 127.0.0.1:{}/v1/records", ports[4])).contains(" 401 "));
 

@@ -1,16 +1,19 @@
 //! An orders service in which every POST that arrives makes an order. It keeps the request's key
 //! with the order, so that it can tell the filter whether a request ran.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use clap::Parser;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
@@ -30,12 +33,15 @@ struct Arguments {
 #[derive(Deserialize)]
 struct NewOrder {
     item: String,
-    /// How long to wait between making the order and answering.
+    /// How long to wait between making the order and answering, or between the events of a stream.
     #[serde(default)]
     delay_ms: u16,
     /// Drop the connection instead of answering, as a crash would.
     #[serde(default)]
     crash: bool,
+    /// Answer with the order's progress, as server-sent events.
+    #[serde(default)]
+    stream: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -94,11 +100,25 @@ async fn create(
         order
     };
     println!("made order {}", order.id);
-    tokio::time::sleep(Duration::from_millis(new.delay_ms.into())).await;
+    let delay = Duration::from_millis(new.delay_ms.into());
+    if new.stream {
+        return progress(order.id, delay);
+    }
+    tokio::time::sleep(delay).await;
     if new.crash {
         crash();
     }
     executed(StatusCode::CREATED, order)
+}
+
+fn progress(id: usize, delay: Duration) -> Response {
+    let events = stream::iter((0..=100).step_by(10)).then(move |percent| async move {
+        if percent > 0 {
+            tokio::time::sleep(delay).await;
+        }
+        Ok::<_, Infallible>(Event::default().data(format!("order {id} is {percent}% packed")))
+    });
+    Sse::new(events).into_response()
 }
 
 /// Drops the connection without an answer. This ends only the connection's task.
