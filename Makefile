@@ -18,6 +18,7 @@ PEER = --manifest-path tests/bench/peers/idempotent/Cargo.toml --target-dir $(TA
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 ARCHIVE = idempotency-$(VERSION)-$(shell rustc --print host-tuple)$(if $(filter dev,$(PROFILE)),-dev)
 LEDGER_IMAGE ?= idempotency-ledger:$(VERSION)
+PROXY_IMAGE ?= idempotency-proxy:$(VERSION)
 
 # PROFILE=dev packages the unoptimised programs that `make test` has built already.
 PROFILE ?= release
@@ -25,7 +26,7 @@ ifeq ($(PROFILE),dev)
 BUILD = --workspace --all-targets
 BUILT = $(TARGET_DIR)/debug
 else
-BUILD = --profile $(PROFILE) -p ledger-service -p config-tool -p demo-orders
+BUILD = --profile $(PROFILE) -p ledger-service -p idempotency-proxy -p config-tool -p demo-orders
 BUILT = $(TARGET_DIR)/$(PROFILE)
 endif
 
@@ -36,9 +37,9 @@ endif
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: filter ## Build the filter, the ledger, the config tool and the demo backend into dist/
+build: filter ## Build the filter, the ledger, the proxy, the config tool and the demo backend into dist/
 	cargo build $(BUILD)
-	install $(addprefix $(BUILT)/,idempotency-ledger idempotency-config demo-orders) dist/
+	install $(addprefix $(BUILT)/,idempotency-ledger idempotency-proxy idempotency-config demo-orders) dist/
 
 filter: ## Build only dist/idempotency_filter.wasm
 	@scripts/install-tools build
@@ -46,9 +47,9 @@ filter: ## Build only dist/idempotency_filter.wasm
 	@mkdir -p dist
 	install -m 644 $(TARGET_DIR)/wasm32-wasip1/wasm/idempotency_filter.wasm dist/
 
-run: filter ## Start Envoy, a ledger and a demo backend on loopback, until Ctrl-C
+run: filter ## Start Envoy, the proxy, a ledger and a demo backend on loopback, until Ctrl-C
 	@scripts/install-tools run
-	cargo build -p ledger-service -p demo-orders
+	cargo build -p ledger-service -p idempotency-proxy -p demo-orders
 	@BIN_DIR=$(TARGET_DIR)/debug scripts/run
 
 dist: build image-filter ## Pack all of that, the configs and the docs into an archive in dist/
@@ -60,6 +61,9 @@ image-filter: filter ## Write the image that Istio pulls to dist/filter-image, a
 
 image-ledger: ## Build the ledger's image with Docker, and tag it LEDGER_IMAGE
 	docker build --build-arg RUST_IMAGE --build-arg BASE_IMAGE --tag $(LEDGER_IMAGE) .
+
+image-proxy: ## Build the image of idempotency-proxy with Docker, and tag it PROXY_IMAGE
+	docker build --build-arg RUST_IMAGE --build-arg BASE_IMAGE --target proxy --tag $(PROXY_IMAGE) .
 
 test: filter ## Run the unit, contract and end-to-end tests (ONLY=text picks some by name)
 	@scripts/install-tools test helm browser
@@ -100,7 +104,7 @@ chaos-tools: build
 	@scripts/install-tools test
 	cargo build --workspace --bins
 
-e2e: filter ## Test two Envoys, two ledgers and PostgreSQL under Docker Compose
+e2e: filter ## Test two Envoys, the proxy, two ledgers and PostgreSQL under Docker Compose
 	scripts/with-compose $(SHIPPING_TESTS) --test-threads=1 compose::$(ONLY)
 
 test-dist: dist ## Test the archive, the filter's image, `cargo install` and the charts' packages

@@ -1,8 +1,8 @@
-# Two Envoys, two ledgers, PostgreSQL and the demo backend. `make e2e` tests it. To try it:
+# Two Envoys, idempotency-proxy, two ledgers, PostgreSQL and the demo backend. `make e2e` tests it. To try it:
 #   export LEDGER_TOKEN=$(openssl rand -hex 32) OPERATOR_TOKEN=$(openssl rand -hex 32)
 #   make filter && docker compose -f envoy/compose.yaml up --build
-# The Envoys listen on ports 8080 and 8090, and only on loopback. PostgreSQL's port is not published, and its default
-# password is for a demo. A POSTGRES_PASSWORD of your own goes into a URL, so keep to letters, digits and `-`.
+# The Envoys listen on ports 8080 and 8090 and the proxy on 8082, all only on loopback. PostgreSQL's port is not published, and its
+# default password is for a demo. A POSTGRES_PASSWORD of your own goes into a URL, so keep to letters, digits and `-`.
 
 x-locked-down: &locked-down
   read_only: true
@@ -38,7 +38,7 @@ x-ledger: &ledger
   build: { <<: *build, target: ledger }
   environment:
     # This PostgreSQL has no certificate, and is only on the stack's own network.
-    IDEMPOTENCY_LEDGER_STORE: postgres://ledger:${POSTGRES_PASSWORD:-demo-password}@postgres/ledger?sslmode=disable
+    IDEMPOTENCY_LEDGER_STORE: &store postgres://ledger:${POSTGRES_PASSWORD:-demo-password}@postgres/ledger?sslmode=disable
     IDEMPOTENCY_LEDGER_TOKEN: ${LEDGER_TOKEN:?set it to a random secret}
     IDEMPOTENCY_LEDGER_OPERATOR_TOKEN: ${OPERATOR_TOKEN:?set it to another random secret}
     # Long enough for Envoy's health check to fail first.
@@ -55,6 +55,20 @@ services:
   envoy-b:
     <<: *envoy
     ports: ["127.0.0.1:${ENVOY_B_PORT-8090}:8080"]
+
+  # It has a ledger inside, on the same store.
+  proxy:
+    <<: *locked-down
+    build: { <<: *build, target: proxy }
+    command: ["--upstream=http://backend:8081"]
+    environment:
+      IDEMPOTENCY_LEDGER_STORE: *store
+    ports: ["127.0.0.1:${PROXY_PORT-8082}:8080"]
+    # Above `wait` and `forward.timeout`, and the 20 seconds that the proxy adds to them.
+    stop_grace_period: 95s
+    depends_on:
+      postgres: { condition: service_healthy }
+      backend: { condition: service_started }
 
   ledger-a:
     <<: *ledger

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 SHIPPED = [
-    "-p ledger-service -p config-tool -p demo-orders",
+    "-p ledger-service -p idempotency-proxy -p config-tool -p demo-orders",
     "-p idempotency-filter --target wasm32-wasip1",
 ]
 NOTICES = ("license", "licence", "copying", "copyright", "notice")

@@ -1,4 +1,4 @@
-# A tag vVERSION publishes the archives, both images and both Helm charts.
+# A tag vVERSION publishes the archives, the three images and both Helm charts.
 name: Release
 
 on:
@@ -29,10 +29,10 @@ jobs:
       - name: The tag must be the version in Cargo.toml
         run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: make dist image-ledger LEDGER_IMAGE=ledger
+      - run: make dist image-ledger image-proxy LEDGER_IMAGE=ledger PROXY_IMAGE=proxy
       - if: matrix.arch == 'amd64'
         run: make test-dist
-      - run: docker save ledger --output dist/ledger-image.tar
+      - run: for name in ledger proxy; do docker save "$name" --output "dist/$name-image.tar"; done
       - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.arch }}
@@ -56,12 +56,14 @@ jobs:
       - name: Push the images and the charts
         run: |
           version=${GITHUB_REF_NAME#v} registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}
-          ledger=$registry/idempotency-ledger:$version
           crane auth login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           crane push built/amd64/filter-image "$registry/idempotency-filter:$version"
-          crane push built/amd64/ledger-image.tar "$ledger-amd64"
-          crane push built/arm64/ledger-image.tar "$ledger-arm64"
-          crane index append --tag "$ledger" --manifest "$ledger-amd64" --manifest "$ledger-arm64"
+          for name in ledger proxy; do
+            image=$registry/idempotency-$name:$version
+            crane push "built/amd64/$name-image.tar" "$image-amd64"
+            crane push "built/arm64/$name-image.tar" "$image-arm64"
+            crane index append --tag "$image" --manifest "$image-amd64" --manifest "$image-arm64"
+          done
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           for chart in ledger filter; do
             helm package "envoy/istio/$chart"

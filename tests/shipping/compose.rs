@@ -54,6 +54,17 @@ fn a_retry_through_the_other_envoy_is_a_replay() {
 
 #[test]
 #[ignore = "run by `make e2e`"]
+fn the_proxys_image_streams_and_shares_its_records_with_the_filter() {
+    let ([envoy, _], proxy) = (healthy_envoys(), port("proxy"));
+    let health = Request::new(proxy, "GET", "/healthz");
+    wait_for("the proxy", || health.try_send().ok().filter(|it| it.status == 200));
+    demo::does_the_main_job(proxy, envoy);
+    demo::does_the_main_job(envoy, proxy);
+    demo::streams(proxy);
+}
+
+#[test]
+#[ignore = "run by `make e2e`"]
 fn a_hundred_racers_across_both_envoys_make_one_order() {
     let ports = healthy_envoys();
     let order = Order::taking(0);

@@ -44,3 +44,16 @@ pub fn does_the_main_job(port: u16, other: u16) {
     slow.to(other).send_while("in-flight").assert_replay(201);
     assert_eq!(slow.executions(port), 1);
 }
+
+/// The proxy's own job: a client hangs up on a stream, and its retry gets all of it.
+pub fn streams(port: u16) {
+    let order = Order::taking(100);
+    let body = json!({ "item": order.item, "delay_ms": order.delay_ms, "stream": true });
+    let request = order.to(port).json(body.to_string());
+    let client = request.start();
+    order.wait_until_running(port);
+    drop(client);
+    let events = request.send_while("in-flight").assert_replay(200).text();
+    assert!(events.contains(" 0% packed") && events.ends_with(" 100% packed\n\n"), "{events}");
+    assert_eq!(order.executions(port), 1);
+}

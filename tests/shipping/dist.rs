@@ -1,4 +1,4 @@
-//! The archive, the filter's image and an installed ledger, each doing the main job outside the checkout.
+//! The archive, the filter's image and the installed programs, each doing the main job outside the checkout.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -37,14 +37,17 @@ impl Unpacked {
 
     fn does_the_main_job(&self) {
         let mut run = Command::new(self.root.join("scripts/run"));
-        let port = free_port();
+        let (port, proxy) = (free_port(), free_port());
         run.current_dir("/").env("ENVOY", paths::envoy()).env("PORT", port.to_string());
-        for name in ["BACKEND_PORT", "ENVOY_ADMIN_PORT", "LEDGER_PORT", "LEDGER_ADMIN_PORT"] {
-            run.env(name, free_port().to_string());
+        run.env("PROXY_PORT", proxy.to_string());
+        for name in ["BACKEND", "ENVOY_ADMIN", "LEDGER", "LEDGER_ADMIN", "PROXY_ADMIN"] {
+            run.env(format!("{name}_PORT"), free_port().to_string());
         }
         let mut run = Process::spawn_ending_with("scripts/run", &mut run, Signal::TERM);
         run.wait_until("listen", |run| run.log().contains("Envoy is listening"));
         demo::does_the_main_job(port, port);
+        demo::does_the_main_job(proxy, proxy);
+        demo::streams(proxy);
     }
 }
 
@@ -61,7 +64,9 @@ fn the_archive_runs_outside_the_checkout() {
     check.args(["check", "envoy/examples/webhooks.json"]).current_dir(&archive.root);
     assert!(output(&mut check).starts_with("valid"));
     let notices = fs::read_to_string(archive.root.join("THIRD-PARTY.txt")).unwrap();
-    assert!(notices.contains("proxy-wasm v") && notices.contains("tokio v"));
+    for name in ["proxy-wasm", "tokio", "jsonwebtoken"] {
+        assert!(notices.contains(&format!("\n{name} v")), "{name}");
+    }
 }
 
 /// crane is built on the library that Istio's agent pulls with.
@@ -94,7 +99,7 @@ fn the_filters_image_runs_after_a_push_and_a_pull() {
 
 #[test]
 #[ignore = "run by `make test-dist`"]
-fn a_ledger_from_cargo_install_does_the_main_job() {
+fn a_ledger_and_a_proxy_from_cargo_install_do_the_main_job() {
     let archive = Unpacked::new();
     // A repository of the files as they are now, whether or not they are committed.
     let source = Path::new(env!("CARGO_TARGET_TMPDIR")).join("snapshot.git");
@@ -109,13 +114,14 @@ fn a_ledger_from_cargo_install_does_the_main_job() {
     git(&["commit", "--allow-empty", "--message", "Snapshot"]);
 
     let mut install = Command::new(env!("CARGO"));
-    install.args(["install", "--locked", "ledger-service", "--git"]);
+    install.args(["install", "--locked", "ledger-service", "idempotency-proxy", "--git"]);
     install.arg(format!("file://{}", source.display())).arg("--root").arg(archive.folder.path());
     // Both only reuse what is already compiled.
     install.args(["--debug", "--target-dir"]).arg(paths::programs().parent().unwrap());
     output(install.current_dir(paths::repository("")));
 
-    let installed = archive.folder.path().join("bin/idempotency-ledger");
-    archive.replace("dist/idempotency-ledger", &installed);
+    for name in ["idempotency-ledger", "idempotency-proxy"] {
+        archive.replace(&format!("dist/{name}"), &archive.folder.path().join("bin").join(name));
+    }
     archive.does_the_main_job();
 }
