@@ -5,6 +5,7 @@
 mod envoy;
 mod istio;
 mod links;
+mod proxy;
 mod settings;
 mod stores;
 mod terminal;

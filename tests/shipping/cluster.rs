@@ -3,6 +3,7 @@
 
 use std::process::Command;
 
+use e2e::manual::Page;
 use e2e::paths;
 use serde_json::{Value, json};
 use testkit::{Pki, Process, Scratch, free_port};
@@ -207,6 +208,10 @@ fn the_charts_install_upgrade_and_uninstall() {
     }));
 
     follow_the_manual(&cluster);
+    let page = Page::read("docs/proxy.md");
+    let [with_a_sidecar] = page.blocks("yaml");
+    cluster.home.write("sidecar.yaml", with_a_sidecar);
+    cluster.run(&format!("{VALIDATE} <sidecar.yaml"));
 
     for (namespace, deployment, place) in
         [("shop", "orders", "sidecar"), ("istio-ingress", "istio-ingress", "gateway")]
