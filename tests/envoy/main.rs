@@ -27,6 +27,7 @@ mod misconfiguration;
 mod monitoring;
 mod neighbours;
 mod observe;
+mod openai;
 mod operators;
 mod outcomes;
 mod overload;

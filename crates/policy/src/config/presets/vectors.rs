@@ -1,4 +1,5 @@
-//! The record id and the fingerprint that release 0.2.0 gives a request under each configuration.
+//! The record id and the fingerprint that a request has under each configuration, since release 0.2.0
+//! or the release that brought its preset.
 //!
 //! A value that changes here makes retries that span an upgrade run again, or get 422.
 
@@ -8,7 +9,7 @@ use crate::config::testing::{Attributes, compile, headers, route};
 use crate::{identity, key, record, scope};
 
 /// It has a key for every preset, and all that the built-in defaults treat in a way of their own.
-const REQUEST: [(&str, &str); 14] = [
+const REQUEST: [(&str, &str); 16] = [
     (":method", "POST"),
     (":authority", "api.example.com"),
     (":path", "/hooks/a?v=1"),
@@ -19,6 +20,8 @@ const REQUEST: [(&str, &str); 14] = [
     ("repeatability-request-id", "k2"),
     ("repeatability-client-id", "c"),
     ("stripe-account", "acct_1"),
+    ("openai-organization", "org-1"),
+    ("openai-project", "proj_1"),
     ("x-github-delivery", "k3"),
     ("x-github-hook-id", "7"),
     ("webhook-id", "k4"),
@@ -53,6 +56,7 @@ fn each_preset_keeps_its_ids_and_fingerprints_alone_and_under_strict() {
     for (preset, expected) in [
         ("strict", "3e56280a0d4c 45783c2f51c7"),
         ("stripe", "086df2a060f9 45783c2f51c7"),
+        ("openai", "4ac8e56cf3b0 45783c2f51c7"),
         ("repeatability", "6252191be691 45783c2f51c7"),
         ("github", "0f85c217276f 1bc7856a1381"),
         ("stripe-webhook", "08f36f19adb8 1bc7856a1381"),
