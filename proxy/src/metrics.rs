@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use engine::stats::{self, RouteCounter, Stats, Usage};
-use prometheus_client::encoding::text;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, text};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -12,13 +13,28 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub struct Metrics {
     registry: Registry,
-    counters: BTreeMap<stats::Counter, Counter>,
+    counters: BTreeMap<stats::Counter, Stat>,
     by_route: Family<[(&'static str, String); 4], Counter>,
     histograms: BTreeMap<stats::Histogram, Histogram>,
     requests: Gauge,
     bytes: Gauge,
     pub refused_connections: Counter,
     pub failed_passes: Counter,
+}
+
+/// A counter under the name that Envoy exports, and that the alerts and the dashboard use. It has no
+/// type, since OpenMetrics would add `_total` to a counter's name.
+#[derive(Clone, Debug, Default)]
+struct Stat(Counter);
+
+impl EncodeMetric for Stat {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        encoder.encode_gauge(&self.0.get())
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Unknown
+    }
 }
 
 /// `name` is the filter's, as in `idempotency.replayed`.
@@ -33,7 +49,7 @@ impl Default for Metrics {
             (Registry::default(), "The filter's stat of this name");
         let r = &mut registry;
         let counters = stats::Counter::all()
-            .map(|it| (it, add(r, &it.name(), as_in_the_filter, Counter::default())))
+            .map(|it| (it, add(r, &it.name(), as_in_the_filter, Stat::default())))
             .collect();
         let histogram = || Histogram::new(exponential_buckets(1.0, 4.0, 13));
         let histograms =
@@ -73,7 +89,7 @@ impl Metrics {
     pub fn publish(&self, stats: Stats, before: Usage, now: Usage) {
         for (counter, count) in stats.counters {
             if let Some(counter) = self.counters.get(&counter) {
-                counter.inc_by(count.into());
+                counter.0.inc_by(count.into());
             }
         }
         for (counter, count) in stats.by_route {

@@ -1,10 +1,11 @@
-//! The alerts name only metrics that a real Envoy and a real ledger export.
+//! The alerts name only metrics that a real Envoy and a real ledger export, and so does the proxy.
 
 mod dashboard;
 mod prometheus;
 
 use e2e::pool::SHARED;
-use e2e::{Case, case, paths};
+use e2e::{Case, Proxy, case, paths};
+use serde_json::json;
 
 case!(SHARED, responses, every_metric_in_the_alerts_exists);
 fn every_metric_in_the_alerts_exists(case: &Case) {
@@ -12,7 +13,19 @@ fn every_metric_in_the_alerts_exists(case: &Case) {
     let ledger = case.stack.ledger().admin("GET", "/metrics").send().text();
     let exported = case.stack.envoy().admin("/stats/prometheus") + &ledger;
     // The renaming that the manual asks for on Envoy 1.36.
-    let exported = exported.replace("envoy_cluster_wasmcustom_", "");
+    assert_has_the_metrics_of_the_alerts(&exported.replace("envoy_cluster_wasmcustom_", ""));
+}
+
+#[test]
+fn the_proxy_has_every_metric_in_the_alerts_under_the_same_name() {
+    let proxy = Proxy::start(testkit::free_port(), json!({}));
+    let request = e2e::Request::new(proxy.port, "POST", "/").bearer(e2e::TOKEN).key("a1");
+    assert_eq!(request.send().problem_code().unwrap(), "overloaded");
+    assert_has_the_metrics_of_the_alerts(&proxy.admin("GET", "/metrics").send().text());
+}
+
+#[track_caller]
+fn assert_has_the_metrics_of_the_alerts(exported: &str) {
     let series: Vec<_> =
         exported.lines().filter_map(|line| line.split(['{', ' ']).next()).collect();
     let text = std::fs::read_to_string(paths::repository("monitoring/alerts.yml")).unwrap();
