@@ -11,7 +11,7 @@ SHELL_SCRIPTS = $(shell git grep --untracked -IlE '^.!/usr/bin/env bash' -- ':!*
 PYTHON_FILES = $(shell git ls-files --cached --others --exclude-standard '*.py')
 CHAOS = LEDGER_BIN=dist/idempotency-ledger $(TARGET_DIR)/debug/chaos
 STORES ?= postgres redis redis-cluster
-RELEASES = 0.1.0 0.2.0
+RELEASES = 0.1.0 0.2.0 0.3.0
 LINTERS = .tools/lint/bin
 PEER = --manifest-path tests/bench/peers/idempotent/Cargo.toml --target-dir $(TARGET_DIR) --ignore-rust-version
 

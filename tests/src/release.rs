@@ -11,6 +11,7 @@ use crate::{EnvoyConfig, Ledger, paths};
 pub enum Release {
     V0_1,
     V0_2,
+    V0_3,
 }
 
 impl Release {
@@ -36,6 +37,7 @@ impl Release {
         let version = match self {
             Self::V0_1 => "0.1.0",
             Self::V0_2 => "0.2.0",
+            Self::V0_3 => "0.3.0",
         };
         let mut script = Command::new(paths::repository("scripts/released"));
         let output = script.args([version, part]).stderr(Stdio::inherit()).output().unwrap();

@@ -59,3 +59,9 @@ fn of_0_2_0() {
     let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("0.2.0.db");
     assert_records_survive(Release::V0_2, &[Setup::WebhookPresets, Setup::Strict], Some(&copy));
 }
+
+#[test]
+#[ignore = "run by `make test-upgrade`"]
+fn of_0_3_0() {
+    assert_records_survive(Release::V0_3, &[Setup::Strict], None);
+}
