@@ -1,11 +1,12 @@
-//! Callers as Envoy verifies them: by JWT behind `jwt_authn`, and by client certificate.
+//! Callers as the host verifies them: by JWT behind `jwt_authn` or with `--jwks`, and in Envoy by
+//! client certificate.
 
 use std::sync::LazyLock;
 
 use e2e::pool::{self, Pool, Sharing};
 use e2e::{Answer, Case, Ending, EnvoyConfig, Request, Stack, case, jwt};
 use serde_json::json;
-use testkit::Pki;
+use testkit::{Pki, Scratch};
 
 use crate::callers::assert_refused;
 
@@ -13,6 +14,9 @@ pub static PKI: LazyLock<Pki> = LazyLock::new(Pki::new);
 
 /// Gives the listener TLS, and checks a JWT and a client certificate where a request has them.
 pub fn check_credentials(config: &mut EnvoyConfig) {
+    if config.mode().is_proxy() {
+        return check_tokens_in_the_proxy(config);
+    }
     let mut authn = jwt::filter();
     let either = json!([{ "provider_name": "accounts" }, { "allow_missing": {} }]);
     authn["typed_config"]["rules"][0]["requires"] =
@@ -32,6 +36,21 @@ pub fn check_credentials(config: &mut EnvoyConfig) {
             },
         },
     });
+}
+
+fn check_tokens_in_the_proxy(config: &mut EnvoyConfig) {
+    static FILES: LazyLock<Scratch> = LazyLock::new(|| {
+        let (folder, server) = (Scratch::new(), PKI.server());
+        folder.write("jwks", jwt::keys()["inline_string"].as_str().unwrap());
+        folder.write("tls-cert", server.certificate);
+        folder.write("tls-key", server.key);
+        folder
+    });
+    for name in ["jwks", "tls-cert", "tls-key"] {
+        config.set_proxy_flag(&format!("--{name}"), FILES.path().join(name).display());
+    }
+    config.set_proxy_flag("--jwt-issuer", jwt::ISSUER);
+    config.set_proxy_flag("--jwt-audience", jwt::AUDIENCE);
 }
 
 /// Like a mesh: credentials are checked where present, and clients are internal.
@@ -61,7 +80,12 @@ case!(MESH, once, an_expired_jwt_gets_401_and_no_replay);
 fn an_expired_jwt_gets_401_and_no_replay(case: &Case) {
     let request = post(case);
     request.bearer(&jwt::token("user-1")).send().assert_fresh(201);
-    request.bearer(&jwt::sign(json!({ "sub": "user-1", "exp": 1000 }))).send().assert_fresh(401);
+    let refusal = request.bearer(&jwt::sign(json!({ "sub": "user-1", "exp": 1000 }))).send();
+    if case.mode.is_proxy() {
+        refusal.assert_problem(401, "token-invalid");
+    } else {
+        refusal.assert_fresh(401);
+    }
     case.backend.assert_ran(1);
 }
 
@@ -71,10 +95,9 @@ fn two_subjects_are_two_callers(case: &Case) {
     case.assert_separate(&["user-1", "user-2"].map(|user| request.bearer(&jwt::token(user))));
 }
 
-case!(MESH, both, a_route_chooses_the_claims_that_name_a_caller, [
-    { "scope": { "sources": ["jwt"], "required": true, "jwt": { "claims": ["tenant"] } } },
-    { "path": "/elsewhere", "scope": { "sources": ["jwt"], "required": true, "jwt": { "metadata": "other" } } }
-]);
+case!(MESH, both, a_route_chooses_the_claims_that_name_a_caller, {
+    "scope": { "sources": ["jwt"], "required": true, "jwt": { "claims": ["tenant"] } }
+});
 fn a_route_chooses_the_claims_that_name_a_caller(case: &Case) {
     let request = post(case);
     let with = |sub, tenant| request.bearer(&jwt::sign(json!({ "sub": sub, "tenant": tenant })));
@@ -82,10 +105,16 @@ fn a_route_chooses_the_claims_that_name_a_caller(case: &Case) {
     case.assert_same(&with("a", json!("x")), &[with("b", json!("x"))]);
     request.bearer(&jwt::token("no-tenant")).send().assert_problem(400, "scope-missing");
     with("a", json!(null)).send().assert_problem(400, "scope-missing");
-    with("a", json!("x")).suffix("/elsewhere").send().assert_problem(400, "scope-missing");
 }
 
-case!(MESH, both, a_client_certificate_names_the_caller, { "scope": { "sources": ["mtls"] } });
+case!(MESH, (both in Envoy), a_route_chooses_where_it_looks_for_claims, {
+    "scope": { "sources": ["jwt"], "required": true, "jwt": { "metadata": "other" } }
+});
+fn a_route_chooses_where_it_looks_for_claims(case: &Case) {
+    post(case).bearer(&jwt::token("user-1")).send().assert_problem(400, "scope-missing");
+}
+
+case!(MESH, (both in Envoy), a_client_certificate_names_the_caller, { "scope": { "sources": ["mtls"] } });
 fn a_client_certificate_names_the_caller(case: &Case) {
     let request = post(case);
     // Each call issues a new certificate, as a rotation does.
@@ -114,7 +143,7 @@ fn a_tenants_claim_is_compared_and_a_sessions_is_not(case: &Case) {
     case.assert_same(&renewed(0), &(1..20).map(renewed).collect::<Vec<_>>());
 }
 
-case!(MESH, once, a_gateways_certificate_is_no_caller);
+case!(MESH, (once in Envoy), a_gateways_certificate_is_no_caller);
 fn a_gateways_certificate_is_no_caller(case: &Case) {
     let request = post(case);
     let from = |name| request.tls(&PKI.ca(), Some(&PKI.client(&format!("spiffe://test/{name}"))));
@@ -132,7 +161,7 @@ fn the_backend_learns_that_the_client_used_tls(case: &Case) {
     assert_eq!(case.backend.execution(0).headers.get("x-forwarded-proto"), Some("https"));
 }
 
-case!(MESH, responses, an_internal_client_cannot_ask_envoy_to_retry);
+case!(MESH, (responses in Envoy), an_internal_client_cannot_ask_envoy_to_retry);
 fn an_internal_client_cannot_ask_envoy_to_retry(case: &Case) {
     let request = post(case).bearer(&jwt::token("user-1"));
     let request = request.header("x-envoy-retry-on", "5xx").header("x-envoy-max-retries", "3");

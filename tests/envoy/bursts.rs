@@ -26,10 +26,11 @@ fn a_burst_of_duplicates_is_replayed(case: &Case) {
     case.backend.assert_ran(1);
 }
 
-case!(SHARED, all, a_burst_that_envoy_refuses_is_answered);
-fn a_burst_that_envoy_refuses_is_answered(case: &Case) {
-    for response in burst(|| case.post().via(Upstream::NoHost)) {
-        assert_turned_away(case, Upstream::NoHost, response, 503);
+case!(SHARED, all, a_burst_that_cannot_be_sent_is_answered);
+fn a_burst_that_cannot_be_sent_is_answered(case: &Case) {
+    let upstream = if case.mode.is_proxy() { Upstream::Refusing } else { Upstream::NoHost };
+    for response in burst(|| case.post().via(upstream)) {
+        assert_turned_away(case, upstream, response, 503);
     }
 }
 
@@ -41,11 +42,11 @@ fn a_crowd_shares_a_large_replay(case: &Case) {
     let other = request.suffix("?other");
     let requests = (0..200).map(|n| if n % 10 == 9 { other.clone() } else { request.clone() });
     // While the ledger stands still, the retries pile up, and so reach it in large batches.
-    let (envoy, ledger) = (case.stack.envoy(), case.stack.ledger());
-    envoy.wait_until_idle();
+    let (host, ledger) = (case.stack.host(), case.stack.ledger());
+    host.wait_until_idle();
     ledger.process.signal(Signal::STOP);
     let exchanges: Vec<_> = requests.map(|it| it.start()).collect();
-    let in_progress = || envoy.counter("requests_in_progress");
+    let in_progress = || host.counter("requests_in_progress");
     testkit::wait_for("the retries", || (in_progress() == 200).then_some(()));
     ledger.process.signal(Signal::CONT);
     for (n, exchange) in exchanges.into_iter().enumerate() {

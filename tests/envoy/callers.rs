@@ -69,7 +69,7 @@ fn a_header_may_name_the_caller(case: &Case) {
     case.assert_same(&tenant("a").bearer("old"), &[tenant("a").bearer("new")]);
 }
 
-case!(SHARED, responses, a_property_may_name_the_caller, {
+case!(SHARED, (responses in Envoy), a_property_may_name_the_caller, {
     "scope": { "sources": ["property:request/useragent"], "required": true }
 });
 fn a_property_may_name_the_caller(case: &Case) {

@@ -68,9 +68,9 @@ fn a_duplicate_with_a_late_body_does_not_run(case: &Case) {
     case.backend.will(Answer::created().ignoring_body());
     let request = case.post();
     let first = request.send().assert_fresh(201);
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
     let late = [request.open(), request.chunked(5).open(), request.http2().open()];
-    case.stack.envoy().wait_for_counter("requests_in_progress", 3);
+    case.stack.host().wait_for_counter("requests_in_progress", 3);
     // The only worker has seen their headers. Had it let them go on, they would be ahead of this.
     case.post().send().assert_fresh(201);
     case.backend.assert_ran(2);
@@ -84,8 +84,9 @@ fn a_duplicate_with_a_late_body_does_not_run(case: &Case) {
 case!(SHARED, requests, a_client_that_leaves_before_its_body_blocks_nothing);
 fn a_client_that_leaves_before_its_body_blocks_nothing(case: &Case) {
     let request = case.post().header("expect", "100-continue");
-    request.open().expect_continue();
-    case.wait_for_access_log(1);
+    let mut exchange = request.open();
+    exchange.expect_continue();
+    case.hang_up(exchange);
     case.backend.assert_ran(0);
     case.assert_separate(&[request]);
 }
@@ -101,7 +102,9 @@ fn a_latin_1_request_header_passes_unchanged(case: &Case) {
 
 case!(SHARED, all, the_backend_gets_the_request_as_it_was_sent);
 fn the_backend_gets_the_request_as_it_was_sent(case: &Case) {
-    let request = case.post().method("PATCH").suffix("/?b=%2F&a").via(Upstream::Decorated);
+    let request = case.post().method("PATCH").suffix("/?b=%2F&a");
+    let has_rules = !case.mode.is_proxy();
+    let request = if has_rules { request.via(Upstream::Decorated) } else { request };
     request.header("x-tag", "1").another_header("x-tag", "2").bearer("t").send().assert_fresh(201);
     let seen = case.backend.execution(0);
     assert_eq!((&*seen.method, seen.path), ("PATCH", format!("{}/?b=%2F&a", case.path)));
@@ -111,7 +114,7 @@ fn the_backend_gets_the_request_as_it_was_sent(case: &Case) {
         ("host", Some("shop.test")),
         ("authorization", Some("Bearer t")),
         ("content-length", Some(&*seen.body.len().to_string())),
-        ("x-request-added-by-route", Some("yes")),
+        ("x-request-added-by-route", has_rules.then_some("yes")),
         ("x-forwarded-proto", Some("http")),
         // A backend may trust a request that Envoy calls internal.
         ("x-envoy-internal", None),
@@ -197,7 +200,7 @@ fn an_unread_body_streams_with_no_limit(case: &Case) {
     }
 }
 
-case!(SHARED, [DETACHED, ROUTED], a_detached_body_is_limited_even_if_unread, { "fingerprint": false });
+case!(SHARED, [DETACHED, ROUTED, PROXY], a_detached_body_is_limited_even_if_unread, { "fingerprint": false });
 fn a_detached_body_is_limited_even_if_unread(case: &Case) {
     let request = case.post().body(BINARY, samples::bytes(MIB + 1));
     request.chunked(65_536).send().assert_problem(413, "request-too-large");

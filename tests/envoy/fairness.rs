@@ -13,16 +13,16 @@ const MIB: usize = 1 << 20;
 
 /// Opens 4,096 streams on four connections, and sends no body.
 fn open_streams(case: &Case, request: impl Fn(u64) -> Request) -> Vec<Exchange> {
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
     let connection = |first| Exchange::burst((first..first + 1024).map(&request).collect());
     (0..MAX_REQUESTS).step_by(1024).flat_map(connection).collect()
 }
 
 case!(LONE, once, a_caller_that_opens_streams_is_refused_first);
 fn a_caller_that_opens_streams_is_refused_first(case: &Case) {
-    let refused = case.stack.envoy().counter("overloaded");
+    let refused = case.stack.host().counter("overloaded");
     let _streams = open_streams(case, |_| case.post().bearer("hog"));
-    case.stack.envoy().wait_for_counter("overloaded", refused + MAX_REQUESTS - LARGEST_SHARE);
+    case.stack.host().wait_for_counter("overloaded", refused + MAX_REQUESTS - LARGEST_SHARE);
     case.post().bearer("hog").send().assert_problem(503, "overloaded");
     case.assert_separate(&[case.post().bearer("other"), case.post()]);
 }
@@ -37,50 +37,50 @@ fn a_caller_gains_nothing_by_having_many_names_or_none(case: &Case) {
         [(&named as &dyn Fn(u64) -> Request, MAX_REQUESTS), (&anonymous, LARGEST_SHARE)]
     {
         let _streams = open_streams(case, hog);
-        case.stack.envoy().wait_for_counter("requests_in_progress", held);
+        case.stack.host().wait_for_counter("requests_in_progress", held);
         // An upload that is slow gives up its place, long before `body_timeout`.
-        let timeouts = case.stack.envoy().counter("request_timeout");
+        let timeouts = case.stack.host().counter("request_timeout");
         case.post().anonymous().send_while("overloaded").assert_fresh(201);
-        assert_eq!(case.stack.envoy().counter("request_timeout"), timeouts);
+        assert_eq!(case.stack.host().counter("request_timeout"), timeouts);
     }
     case.backend.assert_ran(2);
 }
 
-case!(LONE, [INLINE_GATE, ROUTED], a_caller_whose_uploads_stall_is_refused_first);
+case!(LONE, [INLINE_GATE, ROUTED, PROXY], a_caller_whose_uploads_stall_is_refused_first);
 fn a_caller_whose_uploads_stall_is_refused_first(case: &Case) {
     let upload = |caller| case.post().bearer(caller).body("image/png", vec![0; MIB]);
-    let refused = case.stack.envoy().counter("overloaded");
+    let refused = case.stack.host().counter("overloaded");
     let stall = |_| {
         let mut exchange = upload("hog").open();
         exchange.stall_body();
         exchange
     };
     let _uploads: Vec<_> = (0..65).map(stall).collect();
-    let is_refused = || case.stack.envoy().counter("overloaded") > refused;
+    let is_refused = || case.stack.host().counter("overloaded") > refused;
     wait_for("the hog to be refused", || is_refused().then_some(()));
     case.assert_separate(&[upload("other")]);
 }
 
 case!(LONE, once, a_hundred_large_responses_at_once_are_all_stored);
 fn a_hundred_large_responses_at_once_are_all_stored(case: &Case) {
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
     let (requests, latch) = ([(); 100].map(|()| case.post().bearer("hog")), Latch::default());
     (0..100).for_each(|index| {
         case.backend.will(Answer::empty(201).body(vec![index; 1_000_000]).after(&latch))
     });
     let (stored, slow_writes) = (
-        case.stack.envoy().counter("settled_completed"),
+        case.stack.host().counter("settled_completed"),
         case.inject(Op::Complete, Fault::HoldRequest),
     );
     let clients = requests.each_ref().map(Request::spawn);
     case.backend.wait_for(100);
     latch.open();
-    case.stack.envoy().wait_for_counter("settled_completed", stored + 100);
+    case.stack.host().wait_for_counter("settled_completed", stored + 100);
 
     // They take the worker past its limit, and that shuts out their own caller alone.
     case.post().bearer("hog").send().assert_problem(503, "overloaded");
     let other = case.post().bearer("other").spawn();
-    case.stack.envoy().wait_for_counter("requests_in_progress", 101);
+    case.stack.host().wait_for_counter("requests_in_progress", 101);
     slow_writes.lift();
     other.join().unwrap().assert_fresh(201);
     let firsts = clients.map(thread::JoinHandle::join);
@@ -90,9 +90,9 @@ fn a_hundred_large_responses_at_once_are_all_stored(case: &Case) {
     case.backend.assert_ran(101);
 }
 
-#[test]
-fn a_path_with_too_many_readings_is_not_read() {
-    let mut config = EnvoyConfig::of(Mode::ROUTED);
+case!(once, a_path_with_too_many_readings_is_not_read);
+fn a_path_with_too_many_readings_is_not_read(mode: Mode) {
+    let mut config = EnvoyConfig::of(mode);
     config.edit_filter(|filter| filter["routes"] = serde_json::json!([{ "path": "/orders" }]));
     let case = Case::start(config, "/orders");
     let of_segments =
@@ -106,11 +106,11 @@ fn a_path_with_too_many_readings_is_not_read() {
 
 case!(LONE, both, a_clients_mistake_raises_no_alert);
 fn a_clients_mistake_raises_no_alert(case: &Case) {
-    let refused = case.stack.envoy().counter("request_unsupported");
+    let refused = case.stack.host().counter("request_unsupported");
     for media_type in ["application/grpc", "Application/GRPC+proto", "application/grpc-web"] {
         assert_eq!(case.post().body(media_type, [0; 5]).send().status, 400, "{media_type}");
     }
-    case.stack.envoy().wait_for_counter("request_unsupported", refused + 3);
-    assert_eq!(case.stack.envoy().counter("misconfigured"), 0);
+    case.stack.host().wait_for_counter("request_unsupported", refused + 3);
+    assert_eq!(case.stack.host().counter("misconfigured"), 0);
     case.backend.assert_ran(0);
 }

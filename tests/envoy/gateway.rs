@@ -23,7 +23,7 @@ static GATEWAY: Pool = Pool::new(Sharing::Alone, |mut config| {
     Stack::start(config, pool::ledger())
 });
 
-case!(GATEWAY, all, a_small_buffer_and_an_error_format_break_no_response);
+case!(GATEWAY, (all in Envoy), a_small_buffer_and_an_error_format_break_no_response);
 fn a_small_buffer_and_an_error_format_break_no_response(case: &Case) {
     for (index, shape) in samples::shapes(case).into_iter().enumerate() {
         eprintln!("sending: {}", shape.name);
@@ -39,13 +39,13 @@ fn a_small_buffer_and_an_error_format_break_no_response(case: &Case) {
     }
 }
 
-case!(GATEWAY, responses, an_error_mapper_changes_no_response, { "store_statuses": [201, 418] });
+case!(GATEWAY, (responses in Envoy), an_error_mapper_changes_no_response, { "store_statuses": [201, 418] });
 fn an_error_mapper_changes_no_response(case: &Case) {
     assert_eq!(replayed(case, Answer::empty(418).body("teapot"), 418).text(), "teapot");
     case.assert_mismatch(&case.post(), &[case.post().json("{}")]);
 }
 
-case!(GATEWAY, all, a_request_past_a_small_buffer_runs_once_or_not_at_all);
+case!(GATEWAY, (all in Envoy), a_request_past_a_small_buffer_runs_once_or_not_at_all);
 fn a_request_past_a_small_buffer_runs_once_or_not_at_all(case: &Case) {
     let request = case.post().body("image/png", samples::bytes(200_000));
     if case.mode.is_detached() {
@@ -59,7 +59,7 @@ fn a_request_past_a_small_buffer_runs_once_or_not_at_all(case: &Case) {
     }
 }
 
-case!(GATEWAY, responses, a_header_that_a_route_adds_comes_once);
+case!(GATEWAY, (responses in Envoy), a_header_that_a_route_adds_comes_once);
 fn a_header_that_a_route_adds_comes_once(case: &Case) {
     let request = case.post().via(Upstream::Decorated);
     for response in [request.send().assert_fresh(201), request.send().assert_replay(201)] {

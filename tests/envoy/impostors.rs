@@ -56,7 +56,7 @@ fn the_backend_cannot_speak_for_the_proxy(case: &Case) {
 }
 
 // As under a configuration whose inner listener does not remove the backend's mark.
-case!(SHARED, [DETACHED, ROUTED], a_mark_that_envoy_would_not_make_is_ignored, {
+case!(SHARED, [DETACHED, ROUTED, PROXY], a_mark_that_envoy_would_not_make_is_ignored, {
     "store_statuses": [201, 402], "forward": { "cluster": "backend" }
 });
 fn a_mark_that_envoy_would_not_make_is_ignored(case: &Case) {

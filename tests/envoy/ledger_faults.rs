@@ -22,7 +22,7 @@ fn a_lost_reply_does_not_block_its_own_request(case: &Case) {
     }
 }
 
-case!(FAULTY, [INLINE_GATE, ROUTED], a_reserve_that_is_never_answered_is_released);
+case!(FAULTY, [INLINE_GATE, ROUTED, PROXY], a_reserve_that_is_never_answered_is_released);
 fn a_reserve_that_is_never_answered_is_released(case: &Case) {
     let request = case.post();
     let injection = case.inject(Op::Reserve, Fault::LoseReply);
@@ -63,8 +63,7 @@ fn a_client_that_leaves_during_the_reserve_blocks_nothing(case: &Case) {
     let injection = case.inject(Op::Reserve, Fault::HoldReply);
     let exchange = request.start();
     case.wait_for_ledger(Op::Reserve, &Outcome::Won { attempt: 1, guarded: false });
-    drop(exchange);
-    case.wait_for_access_log(1);
+    case.hang_up(exchange);
     injection.lift();
     case.wait_for_ledger(Op::Release, &Outcome::Done);
     case.assert_separate(&[request]);
@@ -78,7 +77,7 @@ fn a_duplicate_waits_on_while_the_ledger_fails(case: &Case) {
     case.backend.wait_for(1);
     let duplicate = request.spawn();
     case.wait_for_ledger(Op::Reserve, &Outcome::InFlight);
-    let failures = || case.stack.envoy().counter("ledger_calls_failed");
+    let failures = || case.stack.host().counter("ledger_calls_failed");
     let (before, injection) = (failures(), case.inject(Op::Reserve, Fault::LoseRequest));
     testkit::wait_for("more failures than a reserve has tries", || {
         (failures() > before + 3).then_some(())
@@ -181,8 +180,8 @@ fn a_ledger_failure_may_let_requests_pass(case: &Case) {
     let injection = case.inject(Op::Reserve, Fault::LoseRequest);
     case.assert_unprotected(&request);
     assert!(case.backend.execution(0).body == request.body_bytes());
-    case.stack.envoy().wait_for_counter("passed_on_ledger_failure", 2);
-    assert!(case.stack.envoy().process.log().contains("forwarding requests unprotected"));
+    case.stack.host().wait_for_counter("passed_on_ledger_failure", 2);
+    assert!(case.stack.host().process().log().contains("forwarding requests unprotected"));
     injection.lift();
     case.assert_separate(&[case.post()]);
 }

@@ -123,10 +123,7 @@ fn absence_is_not_believed_too_early(case: &Case) {
     assert_eq!(seen(case, "POST").len(), 3);
 }
 
-case!(SHARED, both, any_other_answer_leaves_the_key_blocked, [
-    { "lookup": lookup(json!({})) },
-    { "path": "/nowhere", "lookup": lookup(json!({ "cluster": "none" })) }
-]);
+case!(SHARED, both, any_other_answer_leaves_the_key_blocked, { "lookup": lookup(json!({})) });
 fn any_other_answer_leaves_the_key_blocked(case: &Case) {
     for answer in [
         Answer::status(200),
@@ -139,8 +136,14 @@ fn any_other_answer_leaves_the_key_blocked(case: &Case) {
         request.send().assert_problem(409, "outcome-unknown");
     }
     assert_seen(case, 4, 4);
-    lose(case, case.post().suffix("/nowhere")).send().assert_problem(409, "outcome-unknown");
-    assert_eq!(seen(case, "POST").len(), 5);
+}
+
+case!(SHARED, (both in Envoy), an_unknown_lookup_cluster_leaves_the_key_blocked, {
+    "lookup": lookup(json!({ "cluster": "none" }))
+});
+fn an_unknown_lookup_cluster_leaves_the_key_blocked(case: &Case) {
+    lose(case, case.post()).send().assert_problem(409, "outcome-unknown");
+    assert_seen(case, 1, 0);
 }
 
 case!(SHARED, both, a_lookup_whose_connection_breaks_is_made_again, { "lookup": lookup(json!({})) });

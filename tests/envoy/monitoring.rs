@@ -7,7 +7,7 @@ use e2e::pool::SHARED;
 use e2e::{Case, Proxy, case, paths};
 use serde_json::json;
 
-case!(SHARED, responses, every_metric_in_the_alerts_exists);
+case!(SHARED, (responses in Envoy), every_metric_in_the_alerts_exists);
 fn every_metric_in_the_alerts_exists(case: &Case) {
     case.post().send().assert_fresh(201);
     let ledger = case.stack.ledger().admin("GET", "/metrics").send().text();

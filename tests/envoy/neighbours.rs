@@ -8,7 +8,7 @@ use e2e::{Answer, Case, Latch, case};
 use crate::delivery::framings;
 use crate::samples;
 
-case!(SHARED, all, a_neighbour_may_pause_or_buffer_the_request, [
+case!(SHARED, (all in Envoy), a_neighbour_may_pause_or_buffer_the_request, [
     {},
     { "path": "/unread", "fingerprint": false }
 ]);
@@ -26,7 +26,7 @@ fn a_neighbour_may_pause_or_buffer_the_request(case: &Case) {
     }
 }
 
-case!(SHARED, responses, a_later_filters_rewrite_is_applied_once);
+case!(SHARED, (responses in Envoy), a_later_filters_rewrite_is_applied_once);
 fn a_later_filters_rewrite_is_applied_once(case: &Case) {
     let request = case.post();
     case.backend.will(Answer::created().body("receipt").beside(Neighbour::RewriteAfter));
@@ -68,7 +68,7 @@ fn a_client_that_has_every_byte_need_not_wait_for_the_trailers(case: &Case) {
     case.backend.assert_ran(1);
 }
 
-case!(SHARED, responses, a_later_compressor_compresses_once);
+case!(SHARED, (responses in Envoy), a_later_compressor_compresses_once);
 fn a_later_compressor_compresses_once(case: &Case) {
     let post = || case.post().beside(Neighbour::CompressAfter);
     let gzip = post().header("accept-encoding", "gzip");

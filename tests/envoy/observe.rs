@@ -6,13 +6,13 @@ use ledger_protocol::Outcome;
 
 use crate::samples;
 
-case!(FAULTY, [INLINE_GATE, ROUTED], observing_counts_what_would_have_happened, { "mode": "observe" });
+case!(FAULTY, [INLINE_GATE, ROUTED, PROXY], observing_counts_what_would_have_happened, { "mode": "observe" });
 fn observing_counts_what_would_have_happened(case: &Case) {
     let counted = |name: &str, request: e2e::Request| {
         let name = format!("observed_{name}");
-        let before = case.stack.envoy().counter(&name);
+        let before = case.stack.host().counter(&name);
         request.send().assert_fresh(201);
-        case.stack.envoy().wait_for_counter(&name, before + 1);
+        case.stack.host().wait_for_counter(&name, before + 1);
     };
     let request = case.post();
     request.send().assert_fresh(201);
@@ -39,9 +39,12 @@ fn observing_notices_an_event_stream_that_would_be_buffered(case: &Case) {
     let events = Answer::empty(200).header("content-type", "Text/Event-Stream; charset=utf-8");
     case.backend.will(events.body("data: 1\n\n").chunked());
     case.post().send().assert_fresh(200);
-    let envoy = case.stack.envoy();
-    envoy.wait_for_counter("observed_event_stream", 1);
-    assert!(envoy.process.log().contains("answers with server-sent events"));
+    // The proxy would stream it.
+    let is_buffered = !case.mode.is_proxy();
+    let mut host = case.stack.host();
+    host.wait_for_counter("settled_completed", 1);
+    host.wait_for_counter("observed_event_stream", is_buffered.into());
+    assert_eq!(host.process().log().contains("answers with server-sent events"), is_buffered);
 }
 
 // This pool's filter would wait for an hour.
@@ -74,11 +77,13 @@ fn observing_leaves_no_unknown_record(case: &Case) {
         testkit::wait_for("the ledger's answer", || done().then_some(()));
     };
     let reset = Answer::created().ending(Ending::ResetBeforeHeaders);
-    for (index, answer) in [Answer::status(503), reset].into_iter().enumerate() {
+    let answers =
+        [(Answer::status(503), 503), (reset, if case.mode.is_proxy() { 502 } else { 503 })];
+    for (index, (answer, status)) in answers.into_iter().enumerate() {
         let enforced = case.post();
         let observed = enforced.header("host", "before.test");
         case.backend.will(answer);
-        observed.send().assert_fresh(503);
+        observed.send().assert_fresh(status);
         written(Op::Release, index + 1);
         let retry = observed.send().assert_fresh(201);
         written(Op::Complete, index + 1);
@@ -107,8 +112,8 @@ fn a_crash_while_observing_leaves_no_unknown_record(case: &Case) {
     let (request, latch) = (case.post(), case.backend.will_hold(Answer::created()));
     let _exchange = request.header("host", "before.test").start();
     case.backend.wait_for(1);
-    case.stack.envoy().wait_for_counter("observed_forwarded", 1);
-    case.stack.envoy().restart();
+    case.stack.host().wait_for_counter("observed_forwarded", 1);
+    case.stack.host().restart();
     latch.open();
     request.send_while("in-flight").assert_fresh(201);
 }

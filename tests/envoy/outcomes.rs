@@ -91,7 +91,7 @@ fn a_route_timeout_is_unknown(case: &Case) {
     assert_unknown(case, &request);
 }
 
-case!(SHARED, [DETACHED, ROUTED], a_forward_timeout_is_unknown, { "forward": { "timeout": "1s" } });
+case!(SHARED, [DETACHED, ROUTED, PROXY], a_forward_timeout_is_unknown, { "forward": { "timeout": "1s" } });
 fn a_forward_timeout_is_unknown(case: &Case) {
     let (request, latch) = (case.post(), case.backend.will_hold(Answer::created()));
     request.send().assert_problem(502, "backend-failed");
@@ -100,7 +100,7 @@ fn a_forward_timeout_is_unknown(case: &Case) {
     assert_unknown(case, &request);
 }
 
-case!(SHARED, responses, a_reset_behind_a_second_proxy_is_unknown);
+case!(SHARED, (responses in Envoy), a_reset_behind_a_second_proxy_is_unknown);
 fn a_reset_behind_a_second_proxy_is_unknown(case: &Case) {
     let request = case.post();
     case.backend.will(Answer::created().ending(Ending::ResetBeforeHeaders));
@@ -109,7 +109,7 @@ fn a_reset_behind_a_second_proxy_is_unknown(case: &Case) {
     case.backend.assert_ran(1);
 }
 
-case!(SHARED, responses, a_timeout_behind_a_second_proxy_is_unknown);
+case!(SHARED, (responses in Envoy), a_timeout_behind_a_second_proxy_is_unknown);
 fn a_timeout_behind_a_second_proxy_is_unknown(case: &Case) {
     let (request, latch) = (case.post(), case.backend.will_hold(Answer::created()));
     request.via(Upstream::ImpatientSecondProxy).send().assert_fresh(504);
@@ -118,7 +118,7 @@ fn a_timeout_behind_a_second_proxy_is_unknown(case: &Case) {
     assert_unknown(case, &request);
 }
 
-case!(SHARED, responses, a_refused_retry_proves_nothing_about_the_first_attempt);
+case!(SHARED, (responses in Envoy), a_refused_retry_proves_nothing_about_the_first_attempt);
 fn a_refused_retry_proves_nothing_about_the_first_attempt(case: &Case) {
     let request = case.post();
     case.backend.will(Answer::created().ending(Ending::ResetBeforeHeaders));
@@ -128,9 +128,10 @@ fn a_refused_retry_proves_nothing_about_the_first_attempt(case: &Case) {
 }
 
 /// Envoy answers for an upstream that takes nothing, unless it will not even start the filter's call.
+/// In the proxy, nobody but the engine is there to answer.
 #[track_caller]
 pub fn assert_turned_away(case: &Case, upstream: Upstream, response: Response, status: u16) {
-    if case.mode.is_routed() && matches!(upstream, Upstream::NoHost) {
+    if case.mode.is_proxy() || (case.mode.is_routed() && upstream == Upstream::NoHost) {
         response.assert_problem(status, "overloaded");
     } else {
         response.assert_fresh(status);
@@ -153,12 +154,12 @@ fn a_refused_connection_lets_the_retry_run(case: &Case) {
     assert_never_sent(case, Upstream::Refusing, 503);
 }
 
-case!(SHARED, responses, no_healthy_host_lets_the_retry_run, { "release_statuses": [] });
+case!(SHARED, (responses in Envoy), no_healthy_host_lets_the_retry_run, { "release_statuses": [] });
 fn no_healthy_host_lets_the_retry_run(case: &Case) {
     assert_never_sent(case, Upstream::NoHost, 503);
 }
 
-case!(SHARED, all, a_later_filters_refusal_lets_the_retry_run, { "store_statuses": ["200-499"] });
+case!(SHARED, (all in Envoy), a_later_filters_refusal_lets_the_retry_run, { "store_statuses": ["200-499"] });
 fn a_later_filters_refusal_lets_the_retry_run(case: &Case) {
     assert_never_sent(case, Upstream::Forbidden, 403);
 }

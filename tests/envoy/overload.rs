@@ -43,17 +43,19 @@ fn fill(case: &Case, each: u64, request: fn(&Case) -> Request) -> Vec<(Request, 
     let start = |count| {
         let request = request(case);
         let exchange = request.start();
-        case.stack.envoy().wait_for_counter("requests_in_progress", count);
+        case.stack.host().wait_for_counter("requests_in_progress", count);
         (request, exchange)
     };
     (1..=each * WORKERS).map(start).collect()
 }
 
 fn wait_until_empty(case: &Case) {
-    let envoy = case.stack.envoy();
-    envoy.wait_until_idle();
-    let connections = || envoy.stat("http.front.downstream_cx_active");
-    wait_for("the connections to close", || (connections() == 0).then_some(()));
+    case.stack.host().wait_until_idle();
+    // The proxy gives connections to its workers in turn, however many each has open.
+    if !case.mode.is_proxy() {
+        let connections = || case.stack.envoy().stat("http.front.downstream_cx_active");
+        wait_for("the connections to close", || (connections() == 0).then_some(()));
+    }
 }
 
 /// Asserts that `excess` is refused while other routes work. Once `recover` has been called, it and
@@ -68,7 +70,7 @@ fn assert_refused_until(
     for _ in 0..20 {
         excess.send().assert_problem(503, "overloaded");
     }
-    assert!(case.stack.envoy().counter("buffered_bytes") <= MAX_BYTES * WORKERS);
+    assert!(case.stack.host().counter("buffered_bytes") <= MAX_BYTES * WORKERS);
     large(case).path("/open").send().assert_fresh(201);
     recover();
     for (request, exchange) in admitted {
@@ -111,11 +113,11 @@ fn unacknowledged_writes_fill_a_worker(case: &Case) {
     assert_refused_until(case, admitted, &case.post(), || refusal.lift());
 }
 
-case!(TIGHT, [INLINE_GATE, ROUTED], bodies_that_wait_for_the_ledger_fill_a_worker);
+case!(TIGHT, [INLINE_GATE, ROUTED, PROXY], bodies_that_wait_for_the_ledger_fill_a_worker);
 fn bodies_that_wait_for_the_ledger_fill_a_worker(case: &Case) {
     let stall = inject(case, Op::Reserve, Fault::HoldRequest);
     let admitted = fill(case, 2, large);
-    let held = || case.stack.envoy().counter("buffered_bytes") as usize;
+    let held = || case.stack.host().counter("buffered_bytes") as usize;
     wait_for("the bodies to be counted", || (held() > admitted.len() * LARGE).then_some(()));
     assert_refused_until(case, admitted, &large(case), || stall.lift());
 }
@@ -149,8 +151,8 @@ fn responses_past_eight_times_the_limit_are_delivered_but_not_stored(case: &Case
     let refusal = inject(case, Op::Complete, Fault::Refuse);
     let admitted = fill(case, 12, Case::post);
     let settled = || {
-        let envoy = case.stack.envoy();
-        envoy.counter("settled_completed") + envoy.counter("settled_completed_without_body")
+        let host = case.stack.host();
+        host.counter("settled_completed") + host.counter("settled_completed_without_body")
     };
     let all_settled = settled() + admitted.len() as u64;
     let read = |(request, exchange): (Request, Exchange)| {
@@ -162,7 +164,7 @@ fn responses_past_eight_times_the_limit_are_delivered_but_not_stored(case: &Case
     case.post().send().assert_problem(503, "overloaded");
 
     refusal.lift();
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
     let (runs, mut stored) = (readers.len(), 0);
     for (request, reader) in readers {
         let first = reader.join().unwrap().assert_fresh(201);
@@ -181,18 +183,18 @@ fn responses_past_eight_times_the_limit_are_delivered_but_not_stored(case: &Case
 
 case!(
     TIGHT,
-    [INLINE_GATE, ROUTED],
+    [INLINE_GATE, ROUTED, PROXY],
     a_worker_that_a_dead_store_has_filled_still_passes_where_it_may
 );
 fn a_worker_that_a_dead_store_has_filled_still_passes_where_it_may(case: &Case) {
     wait_until_empty(case);
-    let failed = case.stack.envoy().counter("ledger_calls_failed");
+    let failed = case.stack.host().counter("ledger_calls_failed");
     let outage = [Op::Reserve, Op::Release].map(|op| inject(case, op, Fault::Refuse));
     // Each leaves a release behind, which keeps its place for as long as the store is down.
     for _ in 0..2 * MAX_REQUESTS * WORKERS {
         case.post().path("/passing").send().assert_fresh(201);
     }
-    assert!(case.stack.envoy().counter("ledger_calls_failed") > failed);
+    assert!(case.stack.host().counter("ledger_calls_failed") > failed);
     drop(outage);
     wait_until_empty(case);
 }
@@ -207,7 +209,7 @@ case!(IMPATIENT, requests, an_upload_that_stalls_loses_its_place);
 fn an_upload_that_stalls_loses_its_place(case: &Case) {
     let request = case.post();
     request.open().response().assert_problem(408, "request-timeout");
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
     case.backend.assert_ran(0);
     request.send_while("request-timeout").assert_fresh(201);
 }

@@ -19,11 +19,11 @@ static STALLING: Pool = Pool::new(Sharing::Alone, |mut config| {
 })
 .without_upstreams();
 
-case!(STALLING, both, a_worker_that_stalls_lets_nothing_pass, { "ledger_failure": "pass" });
+case!(STALLING, (both in Envoy), a_worker_that_stalls_lets_nothing_pass, { "ledger_failure": "pass" });
 fn a_worker_that_stalls_lets_nothing_pass(case: &Case) {
     let requests: Vec<_> = (0..20).map(|_| case.post().without_body()).collect();
     let firsts: Vec<_> = requests.iter().map(|it| it.send_while("ledger-unavailable")).collect();
-    let hog = Request::new(case.stack.envoy().port, "POST", &case.path)
+    let hog = Request::new(case.stack.host().port(), "POST", &case.path)
         .bearer(TOKEN)
         .header(STALL, "1500");
     // The worker takes on every retry, and is then kept from calling the ledger.
@@ -37,16 +37,16 @@ fn a_worker_that_stalls_lets_nothing_pass(case: &Case) {
     case.backend.assert_ran(requests.len());
 }
 
-case!(STALLING, both, a_call_that_times_out_in_a_stall_lets_nothing_pass, { "ledger_failure": "pass" });
+case!(STALLING, (both in Envoy), a_call_that_times_out_in_a_stall_lets_nothing_pass, { "ledger_failure": "pass" });
 fn a_call_that_times_out_in_a_stall_lets_nothing_pass(case: &Case) {
     let stall = Duration::from_secs(2);
-    let hog = Request::new(case.stack.envoy().port, "POST", &case.path)
+    let hog = Request::new(case.stack.host().port(), "POST", &case.path)
         .bearer(TOKEN)
         .header(STALL, stall.as_millis().to_string());
     let (ran, response) = wait_for("a stall that begins in time", || {
         let request = case.post();
         request.send_while("ledger-unavailable").assert_fresh(201);
-        case.stack.envoy().wait_until_idle();
+        case.stack.host().wait_until_idle();
         let (ran, slow_reply) = (case.backend.count(), case.inject(Op::Reserve, Fault::HoldReply));
         let (started, retry) = (Instant::now(), request.start());
         slow_reply.wait_for_strike();
@@ -66,7 +66,7 @@ fn a_ledger_that_stays_silent_has_failed(case: &Case) {
     // A machine so busy that the worker stalls too gets 503 first.
     case.post().send_while("ledger-unavailable").assert_fresh(201);
     drop(silence);
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
 }
 
 const LARGE: usize = 16_000_000;
@@ -94,7 +94,7 @@ fn a_ledger_without_memory_for_a_replay_has_not_failed() {
     let request = case.post();
     case.backend.will(Answer::created().body(vec![b'x'; LARGE]));
     let first = request.send().assert_fresh(201);
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
     let problem = request.json("{}").send().assert_problem(422, "fingerprint-mismatch");
     let record = problem["record"].as_str().unwrap();
 

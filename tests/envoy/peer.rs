@@ -1,36 +1,37 @@
-//! What the filter learns from Envoy about a request's sender, and where it puts that.
+//! What the engine learns from its host about a request's sender, and where it puts that.
 //!
 //! Some of Envoy's bytes go into record ids, which are a stored format. The scopes here are test
 //! vectors: every release, every version of Envoy and every other host must come to the same ones.
 
-use e2e::{Answer, Case, EnvoyConfig, Mode, Request, fresh_key, jwt};
+use e2e::{Answer, Case, EnvoyConfig, Mode, Request, case, fresh_key, jwt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use testkit::Identity;
 
 use crate::authenticated::{PKI, check_credentials};
 
-/// An Envoy that verifies a JWT and a client certificate where there is one, and takes the client's
-/// address from `X-Forwarded-For`.
-fn start(routes: Value) -> Case {
-    let mut config = EnvoyConfig::of(Mode::ROUTED);
+/// A host that verifies a JWT where there is one, and takes the client's address from the end of
+/// `X-Forwarded-For`. Envoy verifies a client certificate too.
+pub fn start(mode: Mode, routes: Value) -> Case {
+    let mut config = EnvoyConfig::of(mode);
     config.edit_filter(|filter| {
         filter["ledger"]["timeout"] = json!("30s");
         filter["routes"] = routes;
     });
     check_credentials(&mut config);
     config.manager("front")["use_remote_address"] = json!(false);
+    config.set_proxy_flag("--trusted-hops", 1);
     Case::start(config, "/orders")
 }
 
-fn post(case: &Case, certificate: Option<&Identity>) -> Request {
+pub fn post(case: &Case, certificate: Option<&Identity>) -> Request {
     case.post().anonymous().tls(&PKI.ca(), certificate)
 }
 
 /// A case whose route has this one source, and names the record when it refuses a duplicate.
-fn scoped_by(source: &str) -> Case {
+fn scoped_by(mode: Mode, source: &str) -> Case {
     let scope = json!({ "sources": [source], "jwt": { "claims": ["iss", "id"] } });
-    start(json!([{ "path": "/orders", "duplicate": "conflict", "scope": scope }]))
+    start(mode, json!([{ "path": "/orders", "duplicate": "conflict", "scope": scope }]))
 }
 
 fn sha256(bytes: &[u8]) -> String {
@@ -46,9 +47,9 @@ fn assert_scope(request: &Request, scope: &[u8]) {
     assert_eq!(problem["record"], format!("default:{hash}"), "{}", scope.escape_ascii());
 }
 
-#[test]
-fn each_type_of_claim_has_its_stored_bytes() {
-    let case = scoped_by("jwt");
+case!(once, each_type_of_claim_has_its_stored_bytes);
+fn each_type_of_claim_has_its_stored_bytes(mode: Mode) {
+    let case = scoped_by(mode, "jwt");
     let vectors: [(Value, &[u8]); 7] = [
         (json!("user-1"), b"user-1"),
         (json!("a:\u{e9}%"), b"a%253A\xc3\xa9%2525"),
@@ -66,7 +67,7 @@ fn each_type_of_claim_has_its_stored_bytes() {
 
 #[test]
 fn each_kind_of_name_in_a_certificate_has_its_stored_text() {
-    let case = scoped_by("mtls");
+    let case = scoped_by(Mode::ROUTED, "mtls");
     for (certificate, scope) in [
         (PKI.client("spiffe://test/cart"), "mtls:uri=spiffe%3A//test/cart"),
         (PKI.client_named("cart", &["Cart.example", "b.example"]), "mtls:dns=Cart.example"),
@@ -76,12 +77,18 @@ fn each_kind_of_name_in_a_certificate_has_its_stored_text() {
     }
 }
 
-#[test]
-fn each_kind_of_address_has_its_stored_text() {
-    let case = scoped_by("ip");
-    assert_scope(&post(&case, None), b"ip:127.0.0.1");
+case!(once, each_kind_of_address_has_its_stored_text);
+fn each_kind_of_address_has_its_stored_text(mode: Mode) {
+    let case = scoped_by(mode, "ip");
+    if mode.is_proxy() {
+        // A request that has not come through the trusted hop has no address to go by.
+        post(&case, None).send().assert_problem(400, "scope-missing");
+    } else {
+        assert_scope(&post(&case, None), b"ip:127.0.0.1");
+    }
     for (address, scope) in [
         ("203.0.113.7", "ip:203.0.113.7"),
+        ("192.0.2.1, 203.0.113.7", "ip:203.0.113.7"),
         ("::ffff:203.0.113.7", "ip:203.0.113.7"),
         ("2001:DB8:0:0:0:0:0:1", "ip:2001%3Adb8%3A%3A1"),
     ] {
@@ -90,9 +97,28 @@ fn each_kind_of_address_has_its_stored_text() {
 }
 
 #[test]
+fn the_proxy_believes_only_the_addresses_that_its_trusted_hops_add() {
+    for (hops, scope) in [(0, "ip:127.0.0.1"), (1, "ip:203.0.113.7"), (2, "ip:2001%3Adb8%3A%3A1")] {
+        let mut config = EnvoyConfig::of(Mode::PROXY);
+        config.set_proxy_flag("--trusted-hops", hops);
+        config.edit_filter(|filter| {
+            filter["ledger"]["timeout"] = json!("30s");
+            filter["routes"] =
+                json!([{ "path": "/orders", "duplicate": "conflict", "scope": { "sources": ["ip"] } }]);
+        });
+        let case = Case::start(config, "/orders");
+        let request = case.post().header("x-forwarded-for", "192.0.2.1, [2001:db8::1]:443");
+        assert_scope(
+            &request.another_header("x-forwarded-for", "203.0.113.7:50000"),
+            scope.as_bytes(),
+        );
+    }
+}
+
+#[test]
 fn a_property_is_stored_as_the_digest_of_its_bytes() {
     let source = "property:metadata/filter_metadata/envoy.filters.http.jwt_authn/payload/id";
-    let case = scoped_by(source);
+    let case = scoped_by(Mode::ROUTED, source);
     for (claim, bytes) in [(json!("acme"), &b"acme"[..]), (json!(7), b"\0\0\0\0\0\0\x1c\x40")] {
         let request = post(&case, None).bearer(&jwt::sign(json!({ "id": claim })));
         assert_scope(&request, format!("{source}={}", sha256(bytes)).as_bytes());
@@ -102,11 +128,14 @@ fn a_property_is_stored_as_the_digest_of_its_bytes() {
 #[test]
 fn forwarded_headers_come_from_envoy_and_never_from_the_client() {
     let user = "property:metadata/filter_metadata/envoy.filters.http.jwt_authn/payload/user";
-    let case = start(json!([{
-        "path": "/orders",
-        "forward": { "headers": { "X-User": user, "idempotency-client-address": "ip" } },
-        "lookup": { "path": "/by-key/{key}", "timeout": "30s" },
-    }]));
+    let case = start(
+        Mode::ROUTED,
+        json!([{
+            "path": "/orders",
+            "forward": { "headers": { "X-User": user, "idempotency-client-address": "ip" } },
+            "lookup": { "path": "/by-key/{key}", "timeout": "30s" },
+        }]),
+    );
     let post_as = |user: Value| {
         let token = jwt::sign(json!({ "sub": "user-1", "user": user }));
         let request = post(&case, None).bearer(&token).header("x-forwarded-for", "2001:db8::1");

@@ -16,9 +16,9 @@ use std::process::Command;
 use e2e::{Answer, Case, EnvoyConfig, Mode, paths};
 use serde_json::{Value, json};
 
-/// `envoy/envoy.yaml` with these settings in place of its preset.
-fn with_defaults(defaults: Value) -> EnvoyConfig {
-    let mut config = EnvoyConfig::of(Mode::ROUTED);
+/// The mode's file with these settings in place of its preset.
+fn with_defaults(mode: Mode, defaults: Value) -> EnvoyConfig {
+    let mut config = EnvoyConfig::of(mode);
     config.edit_filter(|filter| {
         // The default is too short for a loaded test machine.
         filter["ledger"]["timeout"] = json!("30s");

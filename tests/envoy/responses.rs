@@ -167,7 +167,7 @@ fn a_response_that_is_cut_off_is_never_replayed(case: &Case) {
         let request = case.post();
         case.backend.will(answer);
         let first = request.try_send();
-        if case.mode.is_detached() {
+        if case.mode.is_detached() && !case.mode.is_proxy() {
             first.unwrap().assert_problem(502, "backend-failed");
             request.send().assert_problem(409, "outcome-unknown");
         } else {

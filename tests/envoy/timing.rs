@@ -18,12 +18,12 @@ fn an_instant_retry_is_a_replay(case: &Case) {
     }
 }
 
-case!(FAULTY, both, a_hundred_racers_over_two_envoys_and_two_ledgers_run_once, { "wait": "0s" });
-fn a_hundred_racers_over_two_envoys_and_two_ledgers_run_once(case: &Case) {
+case!(FAULTY, both, a_hundred_racers_over_two_hosts_and_two_ledgers_run_once, { "wait": "0s" });
+fn a_hundred_racers_over_two_hosts_and_two_ledgers_run_once(case: &Case) {
     let other_stack = SHARED.stack(case.mode);
     let request = case.post();
     let latch = case.backend.will_hold(Answer::created());
-    let elsewhere = request.port(other_stack.envoy().port);
+    let elsewhere = request.port(other_stack.host().port());
     // All bodies leave together, once every connection stands.
     let mut racers: Vec<_> = (0..50).flat_map(|_| [request.open(), elsewhere.open()]).collect();
     racers.iter_mut().for_each(|racer| racer.send_body());
@@ -61,16 +61,15 @@ fn many_keys_at_once_each_get_their_own_response(case: &Case) {
 
 /// Starts a request and hangs up while the backend works on it.
 fn hang_up(case: &Case, request: &Request, answer: Answer) -> Latch {
-    let (ran, logged) = (case.backend.count(), case.wait_for_access_log(0).len());
+    let ran = case.backend.count();
     let latch = case.backend.will_hold(answer);
     let exchange = request.start();
     case.backend.wait_for(ran + 1);
-    drop(exchange);
-    case.wait_for_access_log(logged + 1);
+    case.hang_up(exchange);
     latch
 }
 
-case!(SHARED, [DETACHED, ROUTED], a_client_that_timed_out_gets_the_original_response, { "wait": "0s" });
+case!(SHARED, [DETACHED, ROUTED, PROXY], a_client_that_timed_out_gets_the_original_response, { "wait": "0s" });
 fn a_client_that_timed_out_gets_the_original_response(case: &Case) {
     let request = case.post();
     let latch = hang_up(case, &request, Answer::created().body("the original"));
@@ -114,7 +113,7 @@ fn waiters(case: &Case, request: &Request) -> Vec<JoinHandle<Response>> {
         assert!(waiters.iter().all(|waiter| !waiter.is_finished()), "a duplicate did not wait");
         let journal = case.stack.proxy().journal(&case.namespace, Op::Reserve);
         let refusals = journal.iter().filter(|(_, outcome)| *outcome == Outcome::InFlight).count();
-        let in_progress = case.stack.envoy().counter("requests_in_progress");
+        let in_progress = case.stack.host().counter("requests_in_progress");
         (refusals > waiters.len() && in_progress > 5).then_some(())
     });
     waiters
@@ -167,16 +166,16 @@ fn a_proxy_crash_leaves_an_unknown_outcome(case: &Case) {
     let latch = case.backend.will_hold(Answer::created());
     let _exchange = cut.start();
     case.backend.wait_for(2);
-    case.stack.envoy().process.kill();
+    case.stack.host().process().kill();
     latch.open();
-    case.stack.envoy().restart();
+    case.stack.host().restart();
     cut.send_while("in-flight").assert_problem(409, "outcome-unknown");
     done.send().assert_replay_of(&first);
     case.backend.assert_ran(2);
 }
 
 // A route that names no timeout has Envoy's 15 seconds, which would cut a slow handler off.
-case!(SHARED, both, a_handler_has_a_minute);
+case!(SHARED, (both in Envoy), a_handler_has_a_minute);
 fn a_handler_has_a_minute(case: &Case) {
     case.post().send().assert_fresh(201);
     let headers = case.backend.execution(0).headers;

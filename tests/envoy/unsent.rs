@@ -57,7 +57,7 @@ fn a_request_that_times_out_in_the_queue_lets_the_retry_run(case: &Case) {
     assert_unknown(case, &request);
 }
 
-case!(LONE, all, a_client_that_leaves_the_queue_blocks_nothing);
+case!(LONE, (all in Envoy), a_client_that_leaves_the_queue_blocks_nothing);
 fn a_client_that_leaves_the_queue_blocks_nothing(case: &Case) {
     let request = case.post();
     while_busy(case, || {

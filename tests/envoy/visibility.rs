@@ -19,7 +19,7 @@ fn every_outcome_is_counted(case: &Case) {
     }
     case.post().anonymous().header("x-api-key", jwt::token("user-1")).send().assert_fresh(201);
 
-    let envoy = case.stack.envoy();
+    let mut host = case.stack.host();
     for (name, value) in [
         ("forwarded", 4),
         ("replayed", 1),
@@ -35,24 +35,29 @@ fn every_outcome_is_counted(case: &Case) {
         ("in_flight", 0),
         ("ledger_calls_failed", 0),
     ] {
-        envoy.wait_for_counter(name, value);
+        host.wait_for_counter(name, value);
     }
-    assert!(envoy.process.log().contains("a JWT that is not verified"));
+    assert!(host.process().log().contains("a JWT that is not verified"));
     wait_for("the gauges to return to zero", || {
-        (envoy.counter("requests_in_progress") + envoy.counter("buffered_bytes") == 0).then_some(())
+        (host.counter("requests_in_progress") + host.counter("buffered_bytes") == 0).then_some(())
     });
+    drop(host);
     for name in ["ledger_latency_us", "ledger_batch_size", "stored_bytes"] {
         wait_for(&format!("samples of {name}"), || {
-            let stats = envoy.admin(&format!("/stats?filter=wasmcustom.idempotency.{name}"));
-            stats.contains("P100(").then_some(())
+            let has_samples = if case.mode.is_proxy() {
+                case.stack.host().counter(&format!("{name}_count")) > 0
+            } else {
+                let page = format!("/stats?filter=wasmcustom.idempotency.{name}");
+                case.stack.envoy().admin(&page).contains("P100(")
+            };
+            has_samples.then_some(())
         });
     }
-    drop(envoy);
 
     case.stack.ledger().process.kill();
     case.post().send().assert_problem(503, "ledger-unavailable");
-    case.stack.envoy().wait_for_counter("ledger_unavailable", 1);
-    assert!(case.stack.envoy().counter("ledger_calls_failed") > 0);
+    case.stack.host().wait_for_counter("ledger_unavailable", 1);
+    assert!(case.stack.host().counter("ledger_calls_failed") > 0);
 }
 
 // The second route brings a PUT to the filter.
@@ -64,13 +69,13 @@ fn a_key_on_an_unprotected_method_is_counted_and_logged_sparingly(case: &Case) {
     for _ in 0..10 {
         case.assert_unprotected(&case.post().method("PUT"));
     }
-    let envoy = case.stack.envoy();
-    envoy.wait_for_counter("key_on_unprotected_method", 20);
-    let warnings = envoy.process.log().matches("a PUT request carried a key").count();
+    let mut host = case.stack.host();
+    host.wait_for_counter("key_on_unprotected_method", 20);
+    let warnings = host.process().log().matches("a PUT request carried a key").count();
     assert!((1..=6).contains(&warnings), "{warnings} warnings");
 }
 
-case!(SHARED, all, the_access_log_has_the_outcome_and_the_record, { "key": { "missing": "pass" } });
+case!(SHARED, (all in Envoy), the_access_log_has_the_outcome_and_the_record, { "key": { "missing": "pass" } });
 fn the_access_log_has_the_outcome_and_the_record(case: &Case) {
     let request = case.post();
     case.assert_separate(std::slice::from_ref(&request));
@@ -118,7 +123,8 @@ fn the_ledger_gets_an_operators_notes_and_nothing_private(case: &Case) {
         [("/7", "/{id}", 32), ("/sha512", "/sha512", 64)].into_iter().enumerate()
     {
         let key = fresh_key();
-        case.post().suffix(path).key(&key).bearer(PRIVATE).send().assert_fresh(201);
+        let request = case.post().header("x-request-id", "from-a-gateway");
+        request.suffix(path).key(&key).bearer(PRIVATE).send().assert_fresh(201);
         let (operation, _) =
             case.stack.proxy().journal(&case.namespace, Op::Reserve).pop().unwrap();
         assert!(!format!("{operation:?}").contains(PRIVATE), "{operation:?}");

@@ -6,8 +6,8 @@ use ledger_protocol::Outcome;
 use testkit::wait_for;
 
 use crate::{
-    Backend, EnvoyConfig, Fault, Injection, Mode, Op, PRIVATE, Request, Service, Stack, TOKEN,
-    fresh_key, pool,
+    Backend, EnvoyConfig, Exchange, Fault, Injection, Mode, Op, PRIVATE, Request, Service, Stack,
+    TOKEN, fresh_key, pool,
 };
 
 /// Dropping a case asserts that its stack is sound, or shows the logs if the test has failed.
@@ -36,7 +36,10 @@ impl Case {
     /// A POST to this case's route, with a bearer token, a small JSON body and a fresh key. Every case
     /// has the same token, and [`Request::anonymous`] drops it.
     pub fn post(&self) -> Request {
-        let request = Request::new(self.stack.envoy().port, "POST", &self.path).bearer(TOKEN);
+        let mut request = Request::new(self.stack.host().port(), "POST", &self.path).bearer(TOKEN);
+        if self.mode.is_proxy() {
+            request.stack = Arc::downgrade(&self.stack);
+        }
         self.backend.address(&request).key(fresh_key()).json(format!(r#"{{"card":"{PRIVATE}"}}"#))
     }
 
@@ -49,6 +52,17 @@ impl Case {
             let lines = log.lines().filter(|line| line.contains(&path)).map(str::to_owned);
             Some(lines.collect::<Vec<_>>()).filter(|lines| lines.len() >= requests)
         })
+    }
+
+    /// Leaves a request to the route, and waits until the host has noticed.
+    #[track_caller]
+    pub fn hang_up(&self, exchange: Exchange) {
+        if self.mode.is_proxy() {
+            return exchange.close();
+        }
+        let logged = self.wait_for_access_log(0).len();
+        drop(exchange);
+        self.wait_for_access_log(logged + 1);
     }
 
     /// Asserts that under one key each retry gets the response to `first`, and does not run.

@@ -6,7 +6,7 @@ mod tls;
 mod unread;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use testkit::{Identity, wait_for};
 
 pub use self::exchange::Exchange;
 pub use self::response::Response;
-use crate::{Headers, PRIVATE};
+use crate::{Headers, PRIVATE, Stack};
 
 /// A key that no other test, and no earlier run, has used.
 pub fn fresh_key() -> String {
@@ -39,6 +39,8 @@ enum Transport {
 #[derive(Clone)]
 pub struct Request {
     port: u16,
+    /// The stack of proxies that it is meant for, where each upstream has a port of its own.
+    pub(crate) stack: Weak<Stack>,
     transport: Transport,
     method: String,
     path: String,
@@ -56,6 +58,7 @@ impl Request {
         headers.add("host", "shop.test");
         Self {
             port,
+            stack: Weak::new(),
             transport: Transport::Http1,
             method: method.to_owned(),
             path: path.to_owned(),
@@ -73,7 +76,7 @@ impl Request {
     }
 
     pub fn port(&self, port: u16) -> Self {
-        self.with(|request| request.port = port)
+        self.with(|request| (request.port, request.stack) = (port, Weak::new()))
     }
 
     pub fn method(&self, method: &str) -> Self {

@@ -1,6 +1,7 @@
 //! One of the repository's own Envoy configurations, parsed so that a test can change parts of it.
 
 mod mesh;
+pub(crate) mod proxy;
 
 use serde_json::{Value, json};
 
@@ -28,6 +29,9 @@ impl EnvoyConfig {
         }
         if mode.has_gate {
             config.add_gate();
+        }
+        if mode.is_proxy() {
+            config.0[proxy::FLAGS] = json!({});
         }
         config
     }
@@ -58,6 +62,9 @@ impl EnvoyConfig {
     }
 
     pub fn mode(&mut self) -> Mode {
+        if self.0.get(proxy::FLAGS).is_some() {
+            return Mode::PROXY;
+        }
         if self.stand_ins().next().is_some() {
             return Mode::ROUTED;
         }

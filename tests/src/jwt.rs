@@ -1,14 +1,18 @@
-//! Signed tokens for Envoy's `jwt_authn` filter to verify.
+//! Signed tokens for Envoy's `jwt_authn` filter and the proxy's `--jwks` to verify.
+
+mod key;
 
 use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
-use sha2::Sha256;
 
+pub use self::key::Key;
 use crate::{EnvoyConfig, fresh_key};
+
+pub const ISSUER: &str = "https://accounts.example.com";
+pub const AUDIENCE: &str = "payments";
 
 const SECRET: &[u8] = b"a signing secret for the tests only";
 
@@ -31,19 +35,21 @@ pub fn token(subject: &str) -> String {
     sign(json!({ "sub": subject }))
 }
 
-/// A token with these claims, and a valid issuer, audience and expiry where they give none.
-pub fn sign(mut claims: Value) -> String {
+/// A token with these claims and the usual ones.
+pub fn sign(claims: Value) -> String {
+    Key::Hmac(SECRET.into()).sign(json!({ "alg": "HS256", "typ": "JWT" }), with_usual(claims))
+}
+
+/// These claims, and a valid issuer, audience and expiry where they give none.
+pub fn with_usual(mut claims: Value) -> Value {
     let usual = [
-        ("iss", json!("https://accounts.example.com")),
-        ("aud", json!("payments")),
+        ("iss", json!(ISSUER)),
+        ("aud", json!(AUDIENCE)),
         ("exp", json!(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600)),
         ("jti", json!(fresh_key())),
     ];
     for (name, value) in usual {
         claims.as_object_mut().unwrap().entry(name).or_insert(value);
     }
-    let header = BASE64.encode(r#"{"alg":"HS256","typ":"JWT"}"#);
-    let signed = format!("{header}.{}", BASE64.encode(claims.to_string()));
-    let mac = Hmac::<Sha256>::new_from_slice(SECRET).unwrap().chain_update(&signed).finalize();
-    format!("{signed}.{}", BASE64.encode(mac.into_bytes()))
+    claims
 }

@@ -1,5 +1,6 @@
-//! The harness of the end-to-end tests: a real Envoy with the real module and a real ledger, between
-//! raw clients and a backend that counts. Most tests need only [`case!`] and [`Case`].
+//! The harness of the end-to-end tests: a real Envoy with the real module, or a real
+//! `idempotency-proxy`, and a real ledger, between raw clients and a backend that counts.
+//! Most tests need only [`case!`] and [`Case`].
 //!
 //! `make test` builds what these tests start. `FILTER_WASM` and `LEDGER_BIN` name other builds.
 
@@ -11,6 +12,7 @@ mod envoy;
 mod envoy_config;
 mod fault_proxy;
 mod headers;
+mod host;
 mod http1;
 mod http2;
 pub mod jwt;
@@ -22,6 +24,7 @@ pub mod neighbour;
 pub mod paths;
 pub mod plain;
 pub mod pool;
+mod proxies;
 mod proxy;
 mod release;
 mod reloadable;
@@ -35,9 +38,11 @@ pub use envoy::{Envoy, Server};
 pub use envoy_config::EnvoyConfig;
 pub use fault_proxy::{Fault, FaultProxy, Injection, Op};
 pub use headers::Headers;
+pub use host::Host;
 pub use latch::Latch;
 pub use ledger::Ledger;
 pub use mode::{Forward, Mode};
+pub use proxies::Proxies;
 pub use proxy::Proxy;
 pub use release::Release;
 pub use reloadable::{Change, Reloadable};

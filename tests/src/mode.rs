@@ -1,4 +1,4 @@
-//! Where the filter stands in Envoy.
+//! Where the engine runs: at some place in Envoy, or in `idempotency-proxy`.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Forward {
@@ -7,9 +7,11 @@ pub enum Forward {
     Detached,
     /// Detached too, from after the router.
     Routed,
+    /// Detached too, with no Envoy, and the response streams.
+    Proxy,
 }
 
-/// Two modes are the shipped files. The other two give `inline.yaml` a part that the Istio chart uses,
+/// Two modes are the shipped files. Two more give `inline.yaml` a part that the Istio chart uses,
 /// for the cases that only this part can tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Mode {
@@ -26,6 +28,12 @@ impl Mode {
     pub const INLINE_GATE: Self = Self { forward: Forward::Inline, has_gate: true };
     /// `envoy/inline.yaml` with an inner listener.
     pub const DETACHED: Self = Self { forward: Forward::Detached, has_gate: false };
+    /// `idempotency-proxy`, with the settings that `envoy/inline.yaml` gives the filter.
+    pub const PROXY: Self = Self { forward: Forward::Proxy, has_gate: false };
+
+    pub fn is_proxy(self) -> bool {
+        self.forward == Forward::Proxy
+    }
 
     pub fn is_detached(self) -> bool {
         self.forward != Forward::Inline

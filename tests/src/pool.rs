@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
+use crate::envoy_config::proxy::drop_backend_cluster;
 use crate::{Case, EnvoyConfig, LEDGER_TOKEN, Ledger, Mode, Stack, neighbour, postgres, upstream};
 
 /// For policy cases: the shipped file, with nothing but the cases' routes and a longer `ledger.timeout`.
@@ -44,8 +45,9 @@ pub fn ledger() -> Ledger {
 
 pub enum Sharing {
     /// Tests run side by side on one stack for each mode, which has the routes of every case.
+    /// The proxy has its ledger inside, on [`DATABASE`], and only the routes that it can serve.
     Together,
-    /// Each test has a new stack, with only its own routes.
+    /// Each test has a new stack, with only its own routes. The proxy calls the stack's ledger.
     Alone,
 }
 
@@ -82,13 +84,20 @@ impl Pool {
     /// The stack that has every case's routes.
     pub fn stack(&self, mode: Mode) -> Arc<Stack> {
         let slot = self.stacks.lock().unwrap().entry(mode).or_default().clone();
-        slot.get_or_init(|| self.start(mode, |_| true)).clone()
+        let is_served = |routes: &&Routes| !mode.is_proxy() || routes.suit_the_proxy();
+        slot.get_or_init(|| self.start(mode, is_served)).clone()
     }
 
     pub fn run(&self, mode: Mode, name: &str, test: fn(&Case)) {
+        let is_own = |routes: &&Routes| routes.name == name;
         let stack = match self.sharing {
-            Sharing::Together => self.stack(mode),
-            Sharing::Alone => self.start(mode, |routes| routes.name == name),
+            Sharing::Together => {
+                let mut own = inventory::iter::<Routes>().filter(is_own);
+                let is_served = !mode.is_proxy() || own.all(Routes::suit_the_proxy);
+                assert!(is_served, "the proxy refuses this case's routes");
+                self.stack(mode)
+            }
+            Sharing::Alone => self.start(mode, is_own),
         };
         let mut case = Case::new(stack, mode, &format!("/{name}"));
         case.namespace = namespace(name).to_owned();
@@ -98,7 +107,10 @@ impl Pool {
     fn start(&self, mode: Mode, is_wanted: impl Fn(&&Routes) -> bool) -> Arc<Stack> {
         let cases: Vec<_> = inventory::iter::<Routes>().filter(is_wanted).collect();
         let mut config = EnvoyConfig::of(mode);
-        for routes in &cases {
+        if mode.is_proxy() && matches!(self.sharing, Sharing::Together) {
+            config.set_proxy_flag("--store", &*DATABASE);
+        }
+        for routes in cases.iter().filter(|_| mode.is_routed()) {
             let methods = routes.other_methods();
             if !methods.is_empty() {
                 let methods: Vec<_> = methods.iter().map(String::as_str).collect();
@@ -137,6 +149,16 @@ impl Routes {
         routes
     }
 
+    /// Whether a proxy that verifies no tokens takes all of these routes.
+    fn suit_the_proxy(&self) -> bool {
+        let mut routes = self.expand();
+        routes.iter_mut().for_each(drop_backend_cluster);
+        let text = json!({ "routes": routes }).to_string();
+        let flags = policy::config::proxy::Flags { knows_addresses: true, ..Default::default() };
+        policy::config::proxy::parse(text.as_bytes(), &|_| Some(LEDGER_TOKEN.to_owned()), &flags)
+            .is_ok()
+    }
+
     /// The methods besides POST and PATCH that any of these routes protects, by itself or by its preset.
     fn other_methods(&self) -> BTreeSet<String> {
         let text =
@@ -169,8 +191,22 @@ impl Routes {
 /// | `responses` | The call to the backend, or its response. This adds an inner listener to `both` |
 /// | `all` | Requests and responses at once |
 /// | A list, such as `[INLINE, DETACHED]` | Anything else. The names are those of [`Mode`] |
+///
+/// Each of the five groups also runs on `idempotency-proxy`. A case that is about Envoy itself says
+/// so, as in `(both in Envoy)`.
+///
+/// `case!(once, name)` has no pool. It is for a function `name(Mode)` that starts its own stack.
 #[macro_export]
 macro_rules! case {
+    (@$group:ident) => { $crate::case!(@($group in Envoy)); $crate::case!(@[PROXY]); };
+    ($modes:tt, $name:ident) => {
+        mod $name {
+            fn run(mode: $crate::Mode) {
+                super::$name(mode);
+            }
+            $crate::case!(@$modes);
+        }
+    };
     ($pool:ident, $modes:tt, $name:ident) => {
         $crate::case!($pool, $modes, $name, {});
     };
@@ -186,16 +222,17 @@ macro_rules! case {
             $crate::case!(@$modes);
         }
     };
-    (@once) => { $crate::case!(@[ROUTED]); };
-    (@both) => { $crate::case!(@[ROUTED, INLINE]); };
-    (@requests) => { $crate::case!(@[ROUTED, INLINE, INLINE_GATE]); };
-    (@responses) => { $crate::case!(@[ROUTED, INLINE, DETACHED]); };
-    (@all) => { $crate::case!(@[ROUTED, INLINE, INLINE_GATE, DETACHED]); };
+    (@(once in Envoy)) => { $crate::case!(@[ROUTED]); };
+    (@(both in Envoy)) => { $crate::case!(@[ROUTED, INLINE]); };
+    (@(requests in Envoy)) => { $crate::case!(@[ROUTED, INLINE, INLINE_GATE]); };
+    (@(responses in Envoy)) => { $crate::case!(@[ROUTED, INLINE, DETACHED]); };
+    (@(all in Envoy)) => { $crate::case!(@[ROUTED, INLINE, INLINE_GATE, DETACHED]); };
     (@[$($mode:ident),+]) => { $($crate::case!(@mode $mode);)+ };
     (@mode ROUTED) => { $crate::case!(@test routed ROUTED); };
     (@mode INLINE) => { $crate::case!(@test inline INLINE); };
     (@mode INLINE_GATE) => { $crate::case!(@test inline_gate INLINE_GATE); };
     (@mode DETACHED) => { $crate::case!(@test detached DETACHED); };
+    (@mode PROXY) => { $crate::case!(@test proxy PROXY); };
     (@test $test:ident $mode:ident) => {
         #[test]
         fn $test() { run($crate::Mode::$mode); }

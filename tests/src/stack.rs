@@ -1,10 +1,13 @@
-//! An Envoy and its ledger, in front of the shared backend.
+//! A host and its ledger, in front of the shared backend. The configuration's mode says whether the
+//! host is Envoy or `idempotency-proxy`.
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use testkit::Postgres;
 
-use crate::{Backend, Envoy, EnvoyConfig, FaultProxy, Ledger, PRIVATE};
+use crate::host::assert_discreet;
+use crate::upstream::Upstream;
+use crate::{Backend, Envoy, EnvoyConfig, FaultProxy, Host, Ledger, Proxies};
 
 /// The PostgreSQL cluster that the tests share. A test that stops one starts its own.
 pub fn postgres() -> &'static Postgres {
@@ -14,18 +17,23 @@ pub fn postgres() -> &'static Postgres {
 }
 
 pub struct Stack {
-    envoy: Mutex<Envoy>,
+    front: Front,
     ledger: Mutex<Ledger>,
     proxy: Option<FaultProxy>,
 }
 
+enum Front {
+    Envoy(Box<Mutex<Envoy>>),
+    Proxies(Box<Mutex<Proxies>>),
+}
+
 impl Stack {
-    /// Envoy calls the ledger directly.
+    /// The host calls the ledger directly.
     pub fn start(config: EnvoyConfig, ledger: Ledger) -> Self {
         Self::join(config, ledger, None, Envoy::WORKERS)
     }
 
-    /// Envoy calls the ledger through a [`FaultProxy`].
+    /// The host calls the ledger through a [`FaultProxy`].
     pub fn with_fault_proxy(config: EnvoyConfig, ledger: Ledger) -> Self {
         let proxy = FaultProxy::start(ledger.port);
         Self::join(config, ledger, Some(proxy), Envoy::WORKERS)
@@ -39,6 +47,9 @@ impl Stack {
 
     /// Like [`Self::start`], on a new process, which reads `config` as its bootstrap file.
     pub fn spawn(mut config: EnvoyConfig, ledger: Ledger) -> Self {
+        if config.mode().is_proxy() {
+            return Self::start(config, ledger);
+        }
         config.point("backend", Backend::shared().http1_port);
         config.point("ledger", ledger.port);
         let mut envoy = Envoy::spawn(config);
@@ -48,7 +59,11 @@ impl Stack {
 
     /// An Envoy whose clusters the caller has set up.
     pub fn of(envoy: Envoy, ledger: Ledger) -> Self {
-        Self { envoy: Mutex::new(envoy), ledger: Mutex::new(ledger), proxy: None }
+        Self {
+            front: Front::Envoy(Box::new(envoy.into())),
+            ledger: Mutex::new(ledger),
+            proxy: None,
+        }
     }
 
     fn join(
@@ -59,38 +74,64 @@ impl Stack {
     ) -> Self {
         config.point("backend", Backend::shared().http1_port);
         config.point("ledger", proxy.as_ref().map_or(ledger.port, |proxy| proxy.port));
-        let envoy = Envoy::start_with_workers(config, workers);
-        Self { envoy: Mutex::new(envoy), ledger: Mutex::new(ledger), proxy }
+        let front = if config.mode().is_proxy() {
+            Front::Proxies(Box::new(Proxies::start(config, workers).into()))
+        } else {
+            Front::Envoy(Box::new(Envoy::start_with_workers(config, workers).into()))
+        };
+        Self { front, ledger: Mutex::new(ledger), proxy }
     }
 
-    // One test's failure must not fail the others that share its stack, so poison is ignored.
+    pub fn host(&self) -> MutexGuard<'_, dyn Host + 'static> {
+        match &self.front {
+            Front::Envoy(envoy) => lock::<dyn Host>(&**envoy),
+            Front::Proxies(proxies) => lock::<dyn Host>(&**proxies),
+        }
+    }
+
+    #[track_caller]
     pub fn envoy(&self) -> MutexGuard<'_, Envoy> {
-        self.envoy.lock().unwrap_or_else(PoisonError::into_inner)
+        let Front::Envoy(envoy) = &self.front else { panic!("this stack has no Envoy") };
+        lock(envoy)
+    }
+
+    #[track_caller]
+    pub fn proxies(&self) -> MutexGuard<'_, Proxies> {
+        let Front::Proxies(proxies) = &self.front else { panic!("this stack has an Envoy") };
+        lock(proxies)
+    }
+
+    /// Where a client connects to reach this upstream.
+    pub fn port_before(&self, upstream: Upstream) -> u16 {
+        match &self.front {
+            Front::Envoy(envoy) => lock(envoy).port,
+            Front::Proxies(proxies) => lock(proxies).port_before(upstream),
+        }
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ledger)
     }
 
     pub fn proxy(&self) -> &FaultProxy {
         self.proxy.as_ref().expect("this stack has no fault proxy: use the pool FAULTY")
     }
 
-    /// Fails if the module has failed, or if a log holds anything private.
+    /// Fails if the host has failed, or if a log holds anything private.
     pub fn assert_sound(&self) {
         let ledger_log = self.ledger().process.log();
-        let mut envoy = self.envoy();
-        assert_eq!(envoy.failure(), None, "Envoy's log shows a failure");
-        assert_eq!(envoy.process.exited(), None, "Envoy has ended");
+        self.host().assert_sound();
         assert!(!ledger_log.contains("panicked"), "the ledger panicked");
-        for log in [envoy.process.log(), envoy.access_log(), ledger_log] {
-            let leak = log.lines().find(|line| line.contains(PRIVATE));
-            assert_eq!(leak, None, "a log holds a key, a credential or a body");
-        }
+        assert_discreet(&ledger_log);
     }
 
     pub fn show_logs(&self) {
-        self.envoy().process.show_log();
+        self.host().show_logs();
         self.ledger().process.show_log();
     }
+}
+
+/// One test's failure must not fail the others that share its stack, so poison is ignored.
+fn lock<T: ?Sized>(part: &Mutex<T>) -> MutexGuard<'_, T> {
+    part.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -17,7 +17,7 @@ static CLOSED: LazyLock<u16> = LazyLock::new(free_port);
 static REFUSED_STREAM: LazyLock<u16> = LazyLock::new(|| turn_away(RST_STREAM));
 static GOING_AWAY: LazyLock<u16> = LazyLock::new(|| turn_away(GOAWAY));
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Upstream {
     /// The backend, over HTTP/2.
     Http2,
@@ -49,9 +49,27 @@ pub enum Upstream {
     Redirecting,
 }
 
+impl Upstream {
+    /// As `idempotency-proxy` takes it in `--upstream`.
+    pub(crate) fn url(self) -> String {
+        let (scheme, port) = match self {
+            Self::Http2 => ("h2c", Backend::shared().http2_port),
+            Self::Refusing => ("http", *CLOSED),
+            Self::RefusedStream => ("h2c", *REFUSED_STREAM),
+            Self::GoingAway => ("h2c", *GOING_AWAY),
+            _ => panic!("only Envoy has the upstream {self:?}"),
+        };
+        format!("{scheme}://127.0.0.1:{port}")
+    }
+}
+
 impl Request {
     pub fn via(&self, upstream: Upstream) -> Self {
-        self.header(HEADER, format!("{upstream:?}"))
+        let request = self.header(HEADER, format!("{upstream:?}"));
+        match self.stack.upgrade() {
+            Some(stack) => request.port(stack.port_before(upstream)),
+            None => request,
+        }
     }
 }
 

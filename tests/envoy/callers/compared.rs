@@ -75,13 +75,13 @@ fn a_large_replay_is_shared_with_no_other_tenant(case: &Case) {
     case.backend.will(Answer::created().body(samples::bytes(1_000_000)));
     let first = request.send().assert_fresh(201);
     let other = request.header("x-tenant-id", "b");
-    let (envoy, ledger) = (case.stack.envoy(), case.stack.ledger());
+    let (host, ledger) = (case.stack.host(), case.stack.ledger());
     let mut exchanges = Vec::new();
     // The retries pile up, so the ledger defers most of them. The other tenant comes after that.
-    envoy.wait_until_idle();
+    host.wait_until_idle();
     ledger.process.signal(Signal::STOP);
     exchanges.extend((0..100).map(|_| request.start()));
-    let in_progress = || envoy.counter("requests_in_progress");
+    let in_progress = || host.counter("requests_in_progress");
     testkit::wait_for("the retries", || (in_progress() == 100).then_some(()));
     ledger.process.signal(Signal::CONT);
     for exchange in exchanges {

@@ -12,7 +12,10 @@ case!(SHIPPED, once, a_lookup_has_the_retrys_credentials_and_the_lost_request_id
     "fingerprint": { "ignore_cookies": ["a"] }
 });
 fn a_lookup_has_the_retrys_credentials_and_the_lost_request_id(case: &Case) {
-    let request = lose(case, case.post().header("x-user", "u").header("host", "shop.test"));
+    let request = case.post().header("x-user", "u").header("host", "shop.test");
+    // Envoy gives each request an id of its own, and the proxy keeps the gateway's.
+    let request =
+        lose(case, request.header("x-request-id", "lost")).header("x-request-id", "retry");
     let left_out = [
         ("if-none-match", "*"),
         ("range", "bytes=0-1"),
@@ -58,7 +61,7 @@ fn a_key_stays_one_segment(case: &Case) {
     }
 }
 
-case!(SHIPPED, once, a_lookup_through_the_stand_in_is_refused, {
+case!(SHIPPED, (once in Envoy), a_lookup_through_the_stand_in_is_refused, {
     "lookup": lookup(json!({ "cluster": "backend-once" }))
 });
 fn a_lookup_through_the_stand_in_is_refused(case: &Case) {

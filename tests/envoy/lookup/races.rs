@@ -24,7 +24,7 @@ fn of_many_racers_on_several_proxies_one_runs() {
         });
         Case::start(config, "/orders")
     });
-    let (case, ports) = (&proxies[0], proxies.each_ref().map(|it| it.stack.envoy().port));
+    let (case, ports) = (&proxies[0], proxies.each_ref().map(|it| it.stack.host().port()));
     for round in 1..=5 {
         let request = lose(case, case.post());
         let racers: Vec<_> = ports.iter().flat_map(|port| request.port(*port).race(16)).collect();
@@ -63,7 +63,7 @@ fn a_worker_asks_once_at_a_time_and_once_a_second(case: &Case) {
     latch.open();
     racers.into_iter().for_each(|it| drop(it.join().unwrap().assert_replay(200)));
     assert_seen(case, 1, 4);
-    case.stack.envoy().wait_until_idle();
+    case.stack.host().wait_until_idle();
 }
 
 /// A request that the backend is still working on, whose lease has ended.

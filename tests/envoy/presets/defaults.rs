@@ -1,13 +1,14 @@
 //! A configuration that names no preset, and the bytes that Stripe's SDKs for Node and Go act on.
 
-use e2e::{Answer, Case, Response};
+use e2e::upstream::Upstream;
+use e2e::{Answer, Case, Mode, Response, case};
 use serde_json::json;
 
 use super::with_defaults;
 
-#[test]
-fn no_preset_is_as_safe_as_strict() {
-    let case = Case::start(with_defaults(json!({})), "/orders");
+case!(once, no_preset_is_as_safe_as_strict);
+fn no_preset_is_as_safe_as_strict(mode: Mode) {
+    let case = Case::start(with_defaults(mode, json!({})), "/orders");
     let committed = case.post();
     case.backend.will(Answer::status(500));
     committed.send().assert_fresh(500);
@@ -29,9 +30,9 @@ fn assert_node_throws(response: Response, status: u16, code: &str) {
     assert!(error["type"].is_string() && error["message"].is_string(), "{error}");
 }
 
-#[test]
-fn stripes_sdk_for_node_takes_no_refusal_for_a_success() {
-    let case = Case::start(with_defaults(json!({})), "/v1/refunds");
+case!(once, stripes_sdk_for_node_takes_no_refusal_for_a_success);
+fn stripes_sdk_for_node_takes_no_refusal_for_a_success(mode: Mode) {
+    let case = Case::start(with_defaults(mode, json!({})), "/v1/refunds");
     let request = case.post();
     case.backend.will(Answer::status(500));
     request.send().assert_fresh(500);
@@ -52,16 +53,21 @@ fn assert_go_retries(response: Response) {
     assert_eq!(response.headers.get("stripe-should-retry"), Some("true"));
 }
 
-#[test]
-fn stripes_sdk_for_go_retries_what_did_not_run() {
-    let mut config = with_defaults(json!({"preset": "stripe"}));
+case!(once, stripes_sdk_for_go_retries_what_did_not_run);
+fn stripes_sdk_for_go_retries_what_did_not_run(mode: Mode) {
+    let mut config = with_defaults(mode, json!({"preset": "stripe"}));
     config.add_cluster("full", testkit::free_port())["circuit_breakers"] =
         json!({"thresholds": [{"max_pending_requests": 0, "max_connections": 0}]});
-    config.edit_filter(|filter| {
-        filter["routes"] = json!([{"path": "/v1/refunds"}, {"path": "/v1/full", "forward": {"cluster": "full"}}]);
-    });
+    if !mode.is_proxy() {
+        config.edit_filter(|filter| {
+            filter["routes"] = json!([{"path": "/v1/refunds"}, {"path": "/v1/full", "forward": {"cluster": "full"}}]);
+        });
+    }
     let case = Case::start(config, "/v1/refunds");
-    assert_go_retries(case.post().path("/v1/full").send());
+    let unsendable = case.post().path("/v1/full");
+    assert_go_retries(
+        if mode.is_proxy() { unsendable.via(Upstream::Refusing) } else { unsendable }.send(),
+    );
 
     case.stack.ledger().process.kill();
     assert_go_retries(case.post().send());

@@ -1,16 +1,16 @@
 //! Naming one more thing in a later layer never drops a protection.
 
 use e2e::pool::{SHARED, SHIPPED};
-use e2e::{Case, case, fresh_key};
+use e2e::{Case, Mode, case, fresh_key};
 use serde_json::json;
 
 use super::{assert_replay_drops, delivery, with_defaults};
 use crate::doctor::tool;
 
-#[test]
-fn a_tenant_that_a_preset_leaves_out_of_the_scope_is_still_compared() {
+case!(once, a_tenant_that_a_preset_leaves_out_of_the_scope_is_still_compared);
+fn a_tenant_that_a_preset_leaves_out_of_the_scope_is_still_compared(mode: Mode) {
     // No built-in pattern has this header.
-    let mut config = with_defaults(json!({"scope": {"with": ["header:X-Realm"]}}));
+    let mut config = with_defaults(mode, json!({"scope": {"with": ["header:X-Realm"]}}));
     config.edit_filter(|filter| {
         filter["routes"] = json!([{"path": "/charges", "preset": "stripe"}]);
         let checked = tool(&["check", "-"], filter.to_string());

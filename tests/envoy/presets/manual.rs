@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use e2e::pool::SHIPPED;
-use e2e::{Answer, Case, PRIVATE, case, fresh_key, paths};
+use e2e::{Answer, Case, Mode, PRIVATE, case, fresh_key, paths};
 use serde_json::{Value, json};
 use testkit::Scratch;
 
@@ -18,7 +18,7 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 }
 
 fn url(case: &Case) -> String {
-    format!("http://127.0.0.1:{}{}", case.stack.envoy().port, case.path)
+    format!("http://127.0.0.1:{}{}", case.stack.host().port(), case.path)
 }
 
 /// What the page's `send` makes of a new operation, once `change` has been run on it.
@@ -73,7 +73,10 @@ fn the_clients_page_retries_what_is_safe(case: &Case) {
 fn the_clients_page_knows_a_refusal_in_the_shape_of_a_preset() {
     for (preset, status) in [("stripe", 502), ("repeatability", 500)] {
         let key = json!({"headers": ["idempotency-key"], "first_sent": null});
-        let case = Case::start(with_defaults(json!({"preset": preset, "key": key})), "/manual");
+        let case = Case::start(
+            with_defaults(Mode::ROUTED, json!({"preset": preset, "key": key})),
+            "/manual",
+        );
         let same_key = format!("operation['key'] = '{}'", fresh_key());
         assert_eq!(send(&case, &same_key), "201");
         assert_eq!(send(&case, &format!("{same_key}; operation['body'] = '[]'")), "unresolved");
@@ -103,7 +106,7 @@ fn the_clients_page_has_a_curl_that_runs_once(case: &Case) {
 fn a_browser_can_read_a_refusal_and_the_replays_marker() {
     const ORIGIN: &str = "https://shop.example.com";
     let lines: Value = serde_norway::from_str(&blocks("presets.md", "yaml")[0]).unwrap();
-    let mut config = with_defaults(json!({}));
+    let mut config = with_defaults(Mode::ROUTED, json!({}));
     config.http_filters("front").insert(0, lines["http_filters"][0].clone());
     config.manager("front")["route_config"]["virtual_hosts"][0]["typed_per_filter_config"] =
         lines["typed_per_filter_config"].clone();

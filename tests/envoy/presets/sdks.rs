@@ -27,7 +27,7 @@ struct Endings {
 }
 
 fn call(case: &Case, client: &str, timeout: u32, amount: u32, key: Option<&str>) -> String {
-    let port = case.stack.envoy().port.to_string();
+    let port = case.stack.host().port().to_string();
     let mut command = python();
     command.arg(paths::repository("tests/clients/call.py"));
     command.args([client, &port, &case.path, case.backend.name()]);
@@ -44,12 +44,17 @@ fn first() -> Answer {
     Answer::status(201).body(body.to_string())
 }
 
-/// Waits until this many requests under the case's path have ended.
+/// Waits until the host has logged this many requests under the case's path. Envoy logs one as it
+/// ends, and the proxy once it knows what to do with it.
 fn wait_for_attempts(case: &Case, attempts: usize) -> usize {
     let paths = [format!(" {} ", case.path), format!(" {}/", case.path)];
     testkit::wait_for("the client's attempts to end", || {
-        let log = case.stack.envoy().access_log();
-        let ended = log.lines().filter(|line| paths.iter().any(|path| line.contains(path))).count();
+        let ended = if case.mode.is_proxy() {
+            case.stack.host().process().log().matches("a protected request").count()
+        } else {
+            let log = case.stack.envoy().access_log();
+            log.lines().filter(|line| paths.iter().any(|path| line.contains(path))).count()
+        };
         (ended >= attempts).then_some(ended)
     })
 }

@@ -1,7 +1,7 @@
 //! The preset `webhook`, and keys for events that go to several URLs, come in batches or have no id.
 
 use e2e::pool::SHIPPED;
-use e2e::{Answer, Case, Request, case, fresh_key};
+use e2e::{Answer, Case, Mode, Request, case, fresh_key};
 use serde_json::{Value, json};
 
 use super::{delivery, with_defaults};
@@ -24,10 +24,10 @@ fn json_after(text: &str, marker: &str) -> Value {
     serde_json::Deserializer::from_str(rest).into_iter().next().unwrap().unwrap()
 }
 
-#[test]
-fn a_senders_preset_names_the_lines_that_make_a_second_url_a_second_event() {
+case!(once, a_senders_preset_names_the_lines_that_make_a_second_url_a_second_event);
+fn a_senders_preset_names_the_lines_that_make_a_second_url_a_second_event(mode: Mode) {
     let start = |route: Value| {
-        let (mut config, mut warnings) = (with_defaults(json!({})), String::new());
+        let (mut config, mut warnings) = (with_defaults(mode, json!({})), String::new());
         config.edit_filter(|filter| {
             filter["routes"] = json!([route]);
             warnings = tool(&["check", "-"], filter.to_string()).err;

@@ -21,10 +21,10 @@ fn assert_delivered_once(case: &Case, deliver: impl Fn(&str, u32) -> Request) {
     case.backend.assert_ran(ran + 3);
 }
 
-/// It has a stack of its own, because not every pool's worker has room for its largest delivery.
-#[test]
-fn github() {
-    let mut config = EnvoyConfig::of(Mode::ROUTED);
+// It has a stack of its own, because not every pool's worker has room for its largest delivery.
+case!(once, github);
+fn github(mode: Mode) {
+    let mut config = EnvoyConfig::of(mode);
     config.edit_filter(|filter| {
         filter["ledger"]["timeout"] = json!("30s");
         filter["defaults"]["preset"] = json!("strict");

@@ -38,7 +38,7 @@ fn assert_misconfigured(case: &Case, request: &Request, cure: &str) {
     assert!(case.stack.envoy().process.log().contains(cure), "no {cure:?} in Envoy's log");
 }
 
-case!(REMOVING, once, no_first_response_or_replay_has_it, [
+case!(REMOVING, (once in Envoy), no_first_response_or_replay_has_it, [
     { "path": "/inline", "forward": { "cluster": "" } },
     { "path": "/unread", "forward": { "cluster": "" }, "fingerprint": false },
     {}
@@ -58,7 +58,7 @@ fn no_first_response_or_replay_has_it(case: &Case) {
 }
 
 // The stub answers a HEAD without a body, and the response that a lookup finds has one.
-case!(REMOVING, once, no_answer_to_a_head_has_it, {
+case!(REMOVING, (once in Envoy), no_answer_to_a_head_has_it, {
     "methods": ["HEAD"], "lookup": { "path": "/{key}", "cluster": "backend" }
 });
 fn no_answer_to_a_head_has_it(case: &Case) {

@@ -9,7 +9,7 @@ use crate::outcomes::assert_unknown;
 use crate::samples;
 
 // With no `wait`, only the filter's own handling of later tries makes them wait for the first.
-case!(ROUTER, once, later_tries_end_with_the_answer_to_the_first, [
+case!(ROUTER, (once in Envoy), later_tries_end_with_the_answer_to_the_first, [
     { "path": "/conflict", "duplicate": "conflict" },
     { "path": "/unstored", "max_response_bytes": 1, "wait": "0s" },
     { "wait": "0s" }
@@ -48,7 +48,7 @@ fn wait_for_retries(case: &Case, count: u64) {
     wait_for("several tries", || (retries() >= enough).then_some(()));
 }
 
-case!(ROUTER, once, a_retried_error_runs_again_only_if_it_released_the_key, {
+case!(ROUTER, (once in Envoy), a_retried_error_runs_again_only_if_it_released_the_key, {
     "store_statuses": [201, 500], "release_statuses": [409, 501]
 });
 fn a_retried_error_runs_again_only_if_it_released_the_key(case: &Case) {
@@ -73,7 +73,7 @@ fn a_retried_error_runs_again_only_if_it_released_the_key(case: &Case) {
     assert_eq!((&*last.body, last.headers.get("idempotency-reply")), (request.body_bytes(), None));
 }
 
-case!(ROUTER, once, a_route_timeout_loses_nothing);
+case!(ROUTER, (once in Envoy), a_route_timeout_loses_nothing);
 fn a_route_timeout_loses_nothing(case: &Case) {
     let (request, latch) = (case.post(), case.backend.will_hold(Answer::created()));
     // A request that times out before it has its reservation never runs, so it is sent again.
@@ -86,7 +86,7 @@ fn a_route_timeout_loses_nothing(case: &Case) {
     case.backend.assert_ran(1);
 }
 
-case!(ROUTER, once, aliases_of_one_path_share_a_record);
+case!(ROUTER, (once in Envoy), aliases_of_one_path_share_a_record);
 fn aliases_of_one_path_share_a_record(case: &Case) {
     let at = |prefix| by("rewriting", &case.post().path(&format!("{prefix}{}", case.path)));
     case.assert_same(&at("/v1"), &[at("/v2"), at("")]);
@@ -94,7 +94,7 @@ fn aliases_of_one_path_share_a_record(case: &Case) {
     assert_eq!((&seen.path, seen.headers.get("host")), (&case.path, Some("inside.test")));
 }
 
-case!(ROUTER, once, a_mirror_gets_each_request_as_the_client_sent_it);
+case!(ROUTER, (once in Envoy), a_mirror_gets_each_request_as_the_client_sent_it);
 fn a_mirror_gets_each_request_as_the_client_sent_it(case: &Case) {
     let request = by("mirroring", &case.post());
     assert_eq!([request.send(), request.send()].map(|it| it.is_replay()), [false, true]);
@@ -106,7 +106,7 @@ fn a_mirror_gets_each_request_as_the_client_sent_it(case: &Case) {
 }
 
 // The copy has no peer, and a caller without a scope is told apart by that.
-case!(ROUTER, once, a_mirror_into_the_stand_in_competes_for_the_key, {
+case!(ROUTER, (once in Envoy), a_mirror_into_the_stand_in_competes_for_the_key, {
     "wait": "30s", "scope": { "required": false }
 });
 fn a_mirror_into_the_stand_in_competes_for_the_key(case: &Case) {
@@ -119,7 +119,7 @@ fn a_mirror_into_the_stand_in_competes_for_the_key(case: &Case) {
     case.backend.assert_ran(1);
 }
 
-case!(ROUTER, once, an_internal_redirect_meets_the_filter_again_after_the_router);
+case!(ROUTER, (once in Envoy), an_internal_redirect_meets_the_filter_again_after_the_router);
 fn an_internal_redirect_meets_the_filter_again_after_the_router(case: &Case) {
     let request = by("redirecting", &case.post());
     case.backend.will(Answer::empty(303).header("location", "http://shop.test/receipt"));
@@ -131,7 +131,7 @@ fn an_internal_redirect_meets_the_filter_again_after_the_router(case: &Case) {
     case.backend.assert_ran(3);
 }
 
-case!(ROUTER, once, the_backend_is_in_envoys_trace);
+case!(ROUTER, (once in Envoy), the_backend_is_in_envoys_trace);
 fn the_backend_is_in_envoys_trace(case: &Case) {
     let (trace, span) = ("80f198ee56343ba8", "e457b5a2e4d86bd1");
     let request = case.post().header("x-b3-traceid", trace).header("x-b3-spanid", span);
@@ -143,7 +143,7 @@ fn the_backend_is_in_envoys_trace(case: &Case) {
     assert!(case.backend.execution(1).headers.get("x-b3-traceid").is_some());
 }
 
-case!(ROUTER, once, only_the_clients_own_retry_is_looked_up, {
+case!(ROUTER, (once in Envoy), only_the_clients_own_retry_is_looked_up, {
     "lookup": { "path": "/{key}", "cluster": "backend" }
 });
 fn only_the_clients_own_retry_is_looked_up(case: &Case) {
@@ -155,7 +155,7 @@ fn only_the_clients_own_retry_is_looked_up(case: &Case) {
     request.send().assert_replay(200);
 }
 
-case!(ROUTER, once, a_later_try_takes_over_no_key_without_asking, {
+case!(ROUTER, (once in Envoy), a_later_try_takes_over_no_key_without_asking, {
     "unknown_outcome": "retry", "lease": "1s", "lookup": { "path": "/{key}", "cluster": "backend" }
 });
 fn a_later_try_takes_over_no_key_without_asking(case: &Case) {
@@ -164,7 +164,7 @@ fn a_later_try_takes_over_no_key_without_asking(case: &Case) {
     case.backend.assert_ran(1);
 }
 
-case!(ROUTER, once, a_try_that_follows_a_refusal_is_looked_up, {
+case!(ROUTER, (once in Envoy), a_try_that_follows_a_refusal_is_looked_up, {
     "lookup": { "path": "/{key}", "cluster": "backend" }
 });
 fn a_try_that_follows_a_refusal_is_looked_up(case: &Case) {
@@ -176,7 +176,7 @@ fn a_try_that_follows_a_refusal_is_looked_up(case: &Case) {
     by("retrying", &request).send().assert_replay(200);
 }
 
-case!(ROUTER, once, a_generated_key_reaches_the_client_of_a_later_try, {
+case!(ROUTER, (once in Envoy), a_generated_key_reaches_the_client_of_a_later_try, {
     "key": { "missing": "generate" }, "store_statuses": [500]
 });
 fn a_generated_key_reaches_the_client_of_a_later_try(case: &Case) {

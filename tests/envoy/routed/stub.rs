@@ -10,7 +10,7 @@ use crate::samples;
 
 const MARK: &str = "idempotency-reply";
 
-case!(SHARED, once, a_client_cannot_set_the_mark, { "key": { "missing": "pass" } });
+case!(SHARED, (once in Envoy), a_client_cannot_set_the_mark, { "key": { "missing": "pass" } });
 fn a_client_cannot_set_the_mark(case: &Case) {
     for mark in ["body", "empty", ""] {
         let request = case.post().header(MARK, mark).another_header(MARK, mark);
@@ -23,7 +23,7 @@ fn a_client_cannot_set_the_mark(case: &Case) {
 }
 
 // Under `pass`, Envoy keeps the body until the filter has decided.
-case!(SHARED, once, a_request_may_end_at_any_moment_of_its_refusal, [
+case!(SHARED, (once in Envoy), a_request_may_end_at_any_moment_of_its_refusal, [
     { "path": "/kept", "max_request_bytes": 100, "ledger_failure": "pass" },
     { "max_request_bytes": 100 }
 ]);
@@ -66,7 +66,7 @@ fn what_passes_streams_through_the_stand_in() {
     }
 }
 
-case!(SHARED, once, a_backend_cannot_pass_for_envoy, { "release_statuses": [] });
+case!(SHARED, (once in Envoy), a_backend_cannot_pass_for_envoy, { "release_statuses": [] });
 fn a_backend_cannot_pass_for_envoy(case: &Case) {
     // As a further proxy would word it, after a try of its own that may have run.
     let envoys = case.post().via(Upstream::Refusing).send().assert_fresh(503);
@@ -159,7 +159,7 @@ fn a_request_that_is_held_outlasts_a_failed_health_check() {
     held.response().assert_fresh(201);
 }
 
-case!(SHARED, once, a_host_that_the_stub_would_not_take_is_refused);
+case!(SHARED, (once in Envoy), a_host_that_the_stub_would_not_take_is_refused);
 fn a_host_that_the_stub_would_not_take_is_refused(case: &Case) {
     for host in ["", "a@b"] {
         for request in [case.post(), case.post().without_body()] {

@@ -1,6 +1,7 @@
 //! One request in progress. Dropping it hangs up.
 
 use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
 
 use bytes::Bytes;
 use h2::SendStream;
@@ -11,8 +12,21 @@ use super::{Request, Response, Transport};
 use crate::http1::{self, Head};
 use crate::{Headers, http2};
 
-trait Socket: Read + Write + Send {}
-impl<T: Read + Write + Send> Socket for T {}
+trait Socket: Read + Write + Send {
+    fn tcp(&self) -> &TcpStream;
+}
+
+impl Socket for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Socket for StreamOwned<ClientConnection, TcpStream> {
+    fn tcp(&self) -> &TcpStream {
+        &self.sock
+    }
+}
 
 enum Connection {
     Http1(BufReader<Box<dyn Socket>>),
@@ -102,6 +116,14 @@ impl Exchange {
         let _ = socket.get_mut().write_all(self.request.body.split_last().unwrap().1);
     }
 
+    /// Hangs up, over HTTP/1, and waits until the server has closed its side too.
+    #[track_caller]
+    pub(crate) fn close(self) {
+        let Connection::Http1(mut socket) = self.connection else { panic!("not HTTP/1") };
+        socket.get_ref().tcp().shutdown(Shutdown::Write).expect("hang up");
+        socket.read_to_end(&mut Vec::new()).expect("the server to close the connection");
+    }
+
     /// Waits for the response, which must come whole.
     #[track_caller]
     pub fn response(self) -> Response {
@@ -161,7 +183,7 @@ fn open_http1(
 async fn open_http2(
     request: &Request,
     headers: Headers,
-    socket: std::net::TcpStream,
+    socket: TcpStream,
 ) -> Result<Connection, h2::Error> {
     let (sender, connection) = h2::client::handshake(http2::adopt(socket)).await?;
     tokio::spawn(connection);
