@@ -145,7 +145,7 @@ fn headers_that_only_the_filter_may_set_are_removed(case: &Case) {
 
 case!(SHARED, requests, grpc_is_refused_on_a_protected_route);
 fn grpc_is_refused_on_a_protected_route(case: &Case) {
-    // Envoy turns a local reply to gRPC into a status and a message.
+    // A gRPC client reads no body, so the refusal comes as a status and a message.
     let response = case.post().http2().body("application/grpc", [0; 5]).send();
     assert!(response.headers.get("grpc-status").is_some_and(|code| code != "0"), "{response:?}");
     let problem = response.headers.get("grpc-message").unwrap();

@@ -182,7 +182,7 @@ impl Engine {
         peer: &dyn Peer,
         now: Time,
     ) {
-        let handler = self.handler_for(&mut route);
+        let handler = self.handler_for(&mut route, &headers);
         let is_grpc = route.settings.is_grpc(&headers);
         self.clear_key_header(stream, &mut route, &mut headers, arrival.attempt);
         let route_name = self.route_names.of(&route);
@@ -270,13 +270,17 @@ impl Engine {
     }
 
     /// A new flight, in the layer that its mode and its host need.
-    fn handler_for(&self, route: &mut Route) -> Box<dyn Handler> {
+    fn handler_for(&self, route: &mut Route, request: &Headers) -> Box<dyn Handler> {
         if route.settings.mode == Mode::Observe {
             return observe::handler(&mut route.settings, self.live_responses.is_some());
         }
         let flight = Flight::new(Rc::clone(&route.settings));
         match &self.live_responses {
-            Some(live) => Box::new(Streamer::new(flight, live.clone(), self.config.limits)),
+            Some(live) => {
+                let is_unserved_grpc =
+                    policy::grpc::is_related(request) && !route.settings.is_grpc(request);
+                Box::new(Streamer::new(flight, live.clone(), self.config.limits, is_unserved_grpc))
+            }
             None => Box::new(flight),
         }
     }

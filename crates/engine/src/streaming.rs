@@ -37,6 +37,8 @@ pub(super) struct Streamer {
     flight: Flight,
     live: LiveResponses,
     limits: Limits,
+    /// The request is of gRPC's family and is not protected as such, so its only reply is a refusal.
+    is_unserved_grpc: bool,
     /// What the request asks for, while it may join another's response or offer its own.
     key: Option<ReplayKey>,
     lease_end: LeaseEnd,
@@ -63,9 +65,24 @@ enum Output {
 }
 
 impl Streamer {
-    pub fn new(flight: Flight, live: LiveResponses, limits: Limits) -> Self {
+    pub fn new(
+        flight: Flight,
+        live: LiveResponses,
+        limits: Limits,
+        is_unserved_grpc: bool,
+    ) -> Self {
         let (key, lease_end, place, reply_charge) = Default::default();
-        Self { flight, live, limits, key, lease_end, place, reply_charge, output: Output::None }
+        Self {
+            flight,
+            live,
+            limits,
+            is_unserved_grpc,
+            key,
+            lease_end,
+            place,
+            reply_charge,
+            output: Output::None,
+        }
     }
 
     fn feed_flight(&mut self, input: Input<'_>, cx: &mut Context<'_>) {
@@ -95,6 +112,9 @@ impl Streamer {
     /// A large reply goes through a reader too, so that a client who never reads it can be dropped.
     fn reply(&mut self, mut reply: Reply, cx: &mut Context<'_>) {
         self.output = Output::None;
+        if self.is_unserved_grpc {
+            policy::grpc::move_body_to_message(&mut reply);
+        }
         if reply.is_small() {
             return cx.act(StreamAction::Reply(reply));
         }
