@@ -41,16 +41,14 @@ pub fn check_credentials(config: &mut EnvoyConfig) {
 fn check_tokens_in_the_proxy(config: &mut EnvoyConfig) {
     static FILES: LazyLock<Scratch> = LazyLock::new(|| {
         let (folder, server) = (Scratch::new(), PKI.server());
-        folder.write("jwks", jwt::keys()["inline_string"].as_str().unwrap());
         folder.write("tls-cert", server.certificate);
         folder.write("tls-key", server.key);
         folder
     });
-    for name in ["jwks", "tls-cert", "tls-key"] {
+    for name in ["tls-cert", "tls-key"] {
         config.set_proxy_flag(&format!("--{name}"), FILES.path().join(name).display());
     }
-    config.set_proxy_flag("--jwt-issuer", jwt::ISSUER);
-    config.set_proxy_flag("--jwt-audience", jwt::AUDIENCE);
+    jwt::trust_in_the_proxy(config);
 }
 
 /// Like a mesh: credentials are checked where present, and clients are internal.

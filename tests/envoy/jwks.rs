@@ -51,9 +51,8 @@ impl Issuer {
 
 fn start(jwks: &str) -> Case {
     let mut config = EnvoyConfig::of(Mode::PROXY);
+    jwt::trust_in_the_proxy(&mut config);
     config.set_proxy_flag("--jwks", jwks);
-    config.set_proxy_flag("--jwt-issuer", jwt::ISSUER);
-    config.set_proxy_flag("--jwt-audience", jwt::AUDIENCE);
     config.edit_filter(|filter| {
         filter["ledger"]["timeout"] = json!("30s");
         filter["routes"] = json!([

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 static VERIFYING: Pool = Pool::new(Sharing::Alone, |mut config| {
     config.http_filters("front").insert(0, jwt::filter());
+    jwt::trust_in_the_proxy(&mut config);
     Stack::start(config, pool::ledger())
 })
 .without_upstreams();

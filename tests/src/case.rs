@@ -54,6 +54,21 @@ impl Case {
         })
     }
 
+    /// The host's lines about requests at or below this case's path. Envoy writes one as a request
+    /// ends. The proxy writes it once it has decided, and names the record in place of the path.
+    pub fn logged_requests(&self) -> Vec<String> {
+        let (log, signs) = if self.mode.is_proxy() {
+            (self.stack.host().process().log(), vec![format!(r#""record":"{}:"#, self.namespace)])
+        } else {
+            (
+                self.stack.envoy().access_log(),
+                vec![format!(" {} ", self.path), format!(" {}/", self.path)],
+            )
+        };
+        let is_ours = |line: &&str| signs.iter().any(|sign| line.contains(sign));
+        log.lines().filter(is_ours).map(str::to_owned).collect()
+    }
+
     /// Leaves a request to the route, and waits until the host has noticed.
     #[track_caller]
     pub fn hang_up(&self, exchange: Exchange) {

@@ -2,11 +2,14 @@
 
 mod key;
 
+use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use serde_json::{Value, json};
+use testkit::Scratch;
 
 pub use self::key::Key;
 use crate::{EnvoyConfig, fresh_key};
@@ -22,6 +25,17 @@ pub fn filter() -> Value {
         EnvoyConfig::load("envoy/examples/payments.yaml").http_filters("front").remove(0);
     filter["typed_config"]["providers"]["accounts"]["local_jwks"] = keys();
     filter
+}
+
+/// Gives a proxy the flags with which it trusts [`sign`].
+pub fn trust_in_the_proxy(config: &mut EnvoyConfig) {
+    static FILE: LazyLock<(PathBuf, Scratch)> = LazyLock::new(|| {
+        let folder = Scratch::new();
+        (folder.write("jwks.json", keys()["inline_string"].as_str().unwrap()), folder)
+    });
+    config.set_proxy_flag("--jwks", FILE.0.display());
+    config.set_proxy_flag("--jwt-issuer", ISSUER);
+    config.set_proxy_flag("--jwt-audience", AUDIENCE);
 }
 
 /// The `local_jwks` that verifies what [`sign`] signs.

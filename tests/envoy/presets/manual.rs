@@ -61,7 +61,11 @@ fn the_clients_page_retries_what_is_safe(case: &Case) {
     case.backend.wait_for(6);
     std::thread::scope(|scope| {
         let retry = scope.spawn(|| send(case, &format!("operation['key'] = '{key}'")));
-        case.wait_for_access_log(7);
+        testkit::wait_for("the retry to be told to wait", || {
+            case.logged_requests()
+                .into_iter()
+                .find(|line| line.replace('_', "-").contains("in-flight"))
+        });
         answer.open();
         assert_eq!(retry.join().unwrap(), "202");
     });

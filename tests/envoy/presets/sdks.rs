@@ -44,17 +44,10 @@ fn first() -> Answer {
     Answer::status(201).body(body.to_string())
 }
 
-/// Waits until the host has logged this many requests under the case's path. Envoy logs one as it
-/// ends, and the proxy once it knows what to do with it.
+/// Waits until the host has logged this many requests under the case's path.
 fn wait_for_attempts(case: &Case, attempts: usize) -> usize {
-    let paths = [format!(" {} ", case.path), format!(" {}/", case.path)];
-    testkit::wait_for("the client's attempts to end", || {
-        let ended = if case.mode.is_proxy() {
-            case.stack.host().process().log().matches("a protected request").count()
-        } else {
-            let log = case.stack.envoy().access_log();
-            log.lines().filter(|line| paths.iter().any(|path| line.contains(path))).count()
-        };
+    testkit::wait_for("the client's attempts to be logged", || {
+        let ended = case.logged_requests().len();
         (ended >= attempts).then_some(ended)
     })
 }
