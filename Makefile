@@ -9,8 +9,10 @@ SHIPPING_TESTS = cargo test --workspace --test shipping -- --ignored
 BROWSER_TESTS = cd tests/console && BIN_DIR=$(abspath $(TARGET_DIR))/debug ../../.tools/browser/bin/python -m unittest --verbose
 SHELL_SCRIPTS = $(shell git grep --untracked -IlE '^.!/usr/bin/env bash' -- ':!*.md')
 PYTHON_FILES = $(shell git ls-files --cached --others --exclude-standard '*.py')
-CHAOS = LEDGER_BIN=dist/idempotency-ledger $(TARGET_DIR)/debug/chaos
+CHAOS = LEDGER_BIN=dist/idempotency-ledger PROXY_BIN=dist/idempotency-proxy $(TARGET_DIR)/debug/chaos
 STORES ?= postgres redis redis-cluster
+# Any two of routed, inline and proxy.
+HOSTS ?= routed,inline
 RELEASES = 0.1.0 0.2.0 0.3.0
 LINTERS = .tools/lint/bin
 PEER = --manifest-path tests/bench/peers/idempotent/Cargo.toml --target-dir $(TARGET_DIR) --ignore-rust-version
@@ -90,8 +92,8 @@ chaos: differential faults ## Run the next two
 differential: chaos-tools ## Send the same traffic through a file before and after `adopt`, and compare
 	$(CHAOS) differential $(DIFFERENTIAL)
 
-faults: chaos-tools ## Crash, pause and cut off every part under load, on each of STORES, and audit it
-	for store in $(STORES); do $(CHAOS) faults --store $$store $(ARGS) || exit; done
+faults: chaos-tools ## Crash, pause and cut off every part under load, on each of STORES, and audit it (HOSTS=proxy,proxy)
+	for store in $(STORES); do $(CHAOS) faults --store $$store --hosts $(HOSTS) $(ARGS) || exit; done
 
 failover: chaos-tools ## Promote standbys under load, and audit it (ARGS=--help lists the stores)
 	@scripts/install-tools failover

@@ -3,7 +3,8 @@
 //!
 //! A response counts as acknowledged if it is a replay, or if the client had it less than
 //! `ledger.timeout` after the backend sent it: the filter holds it that long for the ledger. A
-//! later one may be lost, but only to a kill of the Envoy that still had it to write.
+//! later one may be lost, but only to a kill of the host that still had it to write. A retry that
+//! joined a stream is held just as the first client is, and is judged alike.
 
 #[cfg(test)]
 mod tests;
@@ -12,9 +13,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::history::{Attempt, Blow, BlowKind, History, Seen};
-use crate::site::{INLINE_ENVOY, LEDGER_TIMEOUT};
+use crate::host::HostKind;
+use crate::site::LEDGER_TIMEOUT;
 
-/// How long after an attempt its Envoy may still owe the ledger a write: the slowest execution,
+/// How long after an attempt its host may still owe the ledger a write: the slowest execution,
 /// and then the longest outage.
 const OWING: Duration = Duration::from_secs(10);
 
@@ -24,19 +26,19 @@ const LAPSED: &str = "the lease ended";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ending {
     Answered,
-    /// Inline, the client left in mid-response, so only the status is kept.
+    /// A streamed response was cut off, or inline its client left, so only the status is kept.
     AnsweredWithoutBody,
     Unknown {
         why: Why,
         ran: bool,
     },
-    /// A client had the response, the ledger had not acknowledged it, and its Envoy was killed.
+    /// A client had the response, the ledger had not acknowledged it, and its host was killed.
     UnacknowledgedResponseLost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Why {
-    EnvoyKilled,
+    HostKilled,
     BackendConnectionCut,
     InlineClientLeft,
 }
@@ -109,23 +111,23 @@ fn ending(history: &History, attempts: &[&Attempt], blows: &[Blow]) -> Result<En
         let exposed = attempt.sent..attempt.ended + OWING;
         blows
             .iter()
-            .any(|it| (it.kind, it.envoy) == (kind, attempt.envoy) && exposed.contains(&it.at))
+            .any(|it| (it.kind, it.host) == (kind, attempt.host) && exposed.contains(&it.at))
     };
     let suffered = |kind| earlier.iter().any(|attempt| struck(kind, attempt));
-    let inline = || earlier.iter().filter(|attempt| attempt.envoy == INLINE_ENVOY);
-    let left = inline().any(|attempt| attempt.seen == Seen::HungUp);
-    let cut_inline = inline().any(|attempt| struck(BlowKind::CutFromBackend, attempt));
+    let left = earlier.iter().any(|it| it.host.kind == HostKind::Inline && it.seen == Seen::HungUp);
+    let mut streamed = earlier.iter().filter(|attempt| attempt.host.kind != HostKind::Routed);
+    let cut_stream = streamed.any(|attempt| struck(BlowKind::CutFromBackend, attempt));
     let cut = suffered(BlowKind::CutFromBackend);
     let ran = history.executions.iter().any(|execution| execution.receipt.is_some());
     let unknown = |why| Ok(Ending::Unknown { why, ran });
     match (&last.seen, attempts.iter().find(|attempt| attempt.seen.receipt().is_some())) {
-        (Seen::Fresh(_) | Seen::Replay(_), _) => Ok(Ending::Answered),
+        (seen, _) if seen.receipt().is_some() => Ok(Ending::Answered),
         (seen, _) if !seen.is_final() => Err(Violation::NeverSettled),
         (_, Some(late)) if struck(BlowKind::Killed, late) => Ok(Ending::UnacknowledgedResponseLost),
         (_, Some(_)) => Err(Violation::UnacknowledgedResponseLostWithoutKill),
-        (Seen::NotStored, _) if left || cut_inline => Ok(Ending::AnsweredWithoutBody),
+        (Seen::NotStored, _) if left || cut_stream => Ok(Ending::AnsweredWithoutBody),
         (Seen::Unknown(Some(cause)), _) => match cause.starts_with(LAPSED) {
-            true if suffered(BlowKind::Killed) => unknown(Why::EnvoyKilled),
+            true if suffered(BlowKind::Killed) => unknown(Why::HostKilled),
             false if left && cause.contains("client left") => unknown(Why::InlineClientLeft),
             false if cut => unknown(Why::BackendConnectionCut),
             _ => Err(Violation::UnknownWithoutReason),
@@ -136,6 +138,6 @@ fn ending(history: &History, attempts: &[&Attempt], blows: &[Blow]) -> Result<En
 
 /// Whether the filter may have handed over this response without an acknowledgement.
 pub fn is_late(history: &History, attempt: &Attempt) -> bool {
-    matches!(attempt.seen, Seen::Fresh(_))
+    matches!(attempt.seen, Seen::Fresh(_) | Seen::Joined(_))
         && history.executions.last().is_some_and(|it| attempt.ended >= it.answered + LEDGER_TIMEOUT)
 }

@@ -11,7 +11,8 @@ use serde_json::json;
 use testkit::DEADLINE;
 
 use crate::history::{Attempt, Habit, History, Seen, now};
-use crate::site::{INLINE_ENVOY, Site};
+use crate::host::{HostId, HostKind};
+use crate::site::Site;
 
 /// Long enough to need the lease renewed.
 pub const SLOWEST_WORK_MS: u64 = 1500;
@@ -101,17 +102,17 @@ pub fn uuid(random: u128) -> String {
     format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
 }
 
-/// One caller, with a connection to each Envoy.
+/// One caller, with a connection to each host.
 pub struct Caller([Line; 2]);
 
 struct Line {
-    envoy: usize,
+    host: HostId,
     client: Client,
 }
 
 impl Caller {
     pub fn new<S>(site: &Site<S>) -> Self {
-        Self([0, 1].map(|envoy| Line { envoy, client: Client::new(site.ports[envoy]) }))
+        Self(site.ids.map(|host| Line { host, client: Client::new(site.ports[host.index]) }))
     }
 
     /// `gentle` clients never leave an inline request, which by design makes its outcome unknown.
@@ -120,7 +121,7 @@ impl Caller {
         let (old, new) = (&requests[0], &requests[requests.len() - 1]);
         let (mut attempts, started) = (Vec::new(), now());
         let impatient_line = &mut self.0[random.usize(..2)];
-        let may_leave = !gentle || impatient_line.envoy != INLINE_ENVOY;
+        let may_leave = !gentle || impatient_line.host.kind != HostKind::Inline;
         // Those who renew meet trouble more often, since that is when a new token matters.
         match random.u8(..if habit.renews() { 6 } else { 20 }) {
             0 | 1 if may_leave => {
@@ -135,6 +136,11 @@ impl Caller {
                     .collect();
                 attempts.extend(racers.into_iter().map(|racer| racer.join().unwrap()));
             }),
+            // Only a proxy has a response that a retry can join.
+            _ if impatient_line.host.kind == HostKind::Proxy && random.u8(..3) == 0 => {
+                attempts.push(impatient_line.drop_stream(old));
+                attempts.push(impatient_line.attempt(old));
+            }
             _ => {}
         }
         while !attempts.iter().any(|it| it.seen.is_final()) && now() < started + DEADLINE {
@@ -158,13 +164,13 @@ impl Caller {
 impl Line {
     /// Retries until the answer is final, and looks up why if the outcome is unknown.
     fn settle<S>(&mut self, request: &Request, site: &Site<S>) -> Attempt {
-        let started = now();
+        let (started, kind) = (now(), self.host.kind);
         loop {
             let mut record = None;
             let mut attempt = self.exchange(request, |client| {
                 let response = client.receive()?;
                 record = response.problem_code().map(|_| response.json()["record"].clone());
-                Ok(Seen::of(&response))
+                Ok(Seen::of(&response, kind))
             });
             if let (Seen::Unknown(cause), Some(record)) = (&mut attempt.seen, record) {
                 *cause = site.cause(record.as_str().expect("a record id"));
@@ -177,7 +183,8 @@ impl Line {
     }
 
     fn attempt(&mut self, request: &Request) -> Attempt {
-        self.exchange(request, |client| Ok(Seen::of(&client.receive()?)))
+        let kind = self.host.kind;
+        self.exchange(request, |client| Ok(Seen::of(&client.receive()?, kind)))
     }
 
     fn abandon(&mut self, request: &Request, patience: Duration) -> Attempt {
@@ -188,6 +195,10 @@ impl Line {
         })
     }
 
+    fn drop_stream(&mut self, request: &Request) -> Attempt {
+        self.exchange(request, |client| client.hang_up_after_head().map(|()| Seen::HungUp))
+    }
+
     fn exchange(
         &mut self,
         request: &Request,
@@ -196,6 +207,6 @@ impl Line {
         let sent = now();
         let seen = self.client.send(&request.bytes).and_then(|()| then(&mut self.client));
         let seen = seen.unwrap_or(Seen::Nothing);
-        Attempt { token: request.token, envoy: self.envoy, sent, ended: now(), seen }
+        Attempt { token: request.token, host: self.host, sent, ended: now(), seen }
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use crate::audit::{self, Ending};
 use crate::clients::{Caller, Order};
 use crate::history::{History, now};
+use crate::host::ENVOYS;
 use crate::run::{final_pass, show_failures, tally};
 use crate::site::{Access, Site};
 
@@ -71,7 +72,7 @@ pub fn run(options: &Options) -> bool {
         Kind::GrowingCluster => Box::new(redis::Growing::start(settings)),
     };
     let access = store.access();
-    let site = Site::around(store, &access, |_| ());
+    let site = Site::around(store, &access, ENVOYS, |_| ());
     let (mut histories, faults) = load(&site, options);
     let loaded = now();
     final_pass(&site, seed, clients, &mut histories);

@@ -1,41 +1,55 @@
 //! The faults. Each one mends what it broke before it returns.
 
-use std::process::Command;
 use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::Duration;
 
-use e2e::{Change, Envoy, Exchange, Request, neighbour, paths};
+use e2e::{Change, Envoy, Exchange, Request, neighbour};
 use fastrand::Rng;
 use testkit::Signal;
 
 use crate::history::{Blow, BlowKind, now};
-use crate::site::{
-    INLINE_ENVOY, LEASE, LEDGER_TIMEOUT, Site, assert_envoy_sound, assert_ledger_sound,
-};
+use crate::host::{Host, HostKind};
+use crate::site::{LEASE, LEDGER_TIMEOUT, Site, assert_ledger_sound};
 use crate::store::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     RestartLedger,
     Reload(Change),
-    /// Each Envoy in turn is drained, stopped and started.
-    RollEnvoys,
-    KillEnvoy,
+    /// Each host in turn is drained, stopped and started.
+    RollHosts,
+    KillHost,
     KillLedger,
     KillStore,
-    PauseEnvoy,
+    PauseHost,
     PauseLedger,
     PauseStore,
     CutBackend,
     CutLedger,
     CutStore,
     /// The one way to lose a response that a client has had.
-    PauseStoreThenKillEnvoy,
+    PauseStoreThenKillHost,
     /// One caller keeps workers busy for longer than `ledger.timeout`.
     StallWorkers,
     /// One caller opens more uploads than the workers have places, and sends no body.
     Hog,
+}
+
+impl Kind {
+    /// A proxy calls no other ledger, and has no VM, no stub and no filter beside it.
+    pub fn can_strike(self, host: HostKind) -> bool {
+        let needs_envoy = matches!(
+            self,
+            Self::RestartLedger
+                | Self::KillLedger
+                | Self::PauseLedger
+                | Self::CutLedger
+                | Self::Reload(Change::Vm | Change::Inner)
+                | Self::StallWorkers
+        );
+        host != HostKind::Proxy || !needs_envoy
+    }
 }
 
 /// What an operator does on purpose. These must leave no key unknown.
@@ -44,32 +58,32 @@ pub const GRACEFUL: [Kind; 5] = [
     Kind::Reload(Change::Plugin),
     Kind::Reload(Change::Vm),
     Kind::Reload(Change::Inner),
-    Kind::RollEnvoys,
+    Kind::RollHosts,
 ];
 
 pub const HARSH: [Kind; 10] = [
-    Kind::KillEnvoy,
+    Kind::KillHost,
     Kind::KillLedger,
     Kind::KillStore,
-    Kind::PauseEnvoy,
+    Kind::PauseHost,
     Kind::PauseLedger,
     Kind::PauseStore,
     Kind::CutBackend,
     Kind::CutLedger,
     Kind::CutStore,
-    Kind::PauseStoreThenKillEnvoy,
+    Kind::PauseStoreThenKillHost,
 ];
 
 /// What happens in a proxy whose ledger is sound. These must let no request pass, and must have no
 /// other caller refused for want of room.
-pub const CROWDING: [Kind; 3] = [Kind::StallWorkers, Kind::Hog, Kind::PauseEnvoy];
+pub const CROWDING: [Kind; 3] = [Kind::StallWorkers, Kind::Hog, Kind::PauseHost];
 /// `limits.max_requests` meanwhile.
 pub const PLACES: usize = 512;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fault {
     pub kind: Kind,
-    /// Which of the two Envoys or ledgers.
+    /// Which of the two hosts or ledgers.
     target: usize,
     /// Which node of a cluster.
     node: usize,
@@ -77,32 +91,42 @@ pub struct Fault {
     pause: Duration,
 }
 
-/// Deals the kinds like cards, so that all come up before any comes again.
-pub fn schedule(kinds: &[Kind], count: usize, random: &mut Rng) -> Vec<Fault> {
-    let mut deck = Vec::new();
+/// Deals the kinds like cards, so that all come up before any comes again. It leaves out those that
+/// can strike neither host, and deals at least one round.
+pub fn schedule(
+    kinds: &[Kind],
+    hosts: [HostKind; 2],
+    count: usize,
+    random: &mut Rng,
+) -> Vec<Fault> {
+    let mut kinds = kinds.to_vec();
+    kinds.retain(|kind| hosts.iter().any(|host| kind.can_strike(*host)));
+    let (count, mut deck) = (count.max(kinds.len()), Vec::new());
     let deal = |_| {
         if deck.is_empty() {
-            deck = kinds.to_vec();
+            deck = kinds.clone();
             random.shuffle(&mut deck);
         }
         let pause = LEASE.mul_f64(0.1 + 1.2 * random.f64());
         let (target, node) = (random.usize(..2), random.usize(..Store::NODES));
-        Fault { kind: deck.pop().unwrap(), target, node, pause }
+        let kind = deck.pop().unwrap();
+        let target = if kind.can_strike(hosts[target]) { target } else { 1 - target };
+        Fault { kind, target, node, pause }
     };
     (0..count).map(deal).collect()
 }
 
 impl Fault {
     pub fn inflict(self, site: &Site, blows: &Mutex<Vec<Blow>>) {
-        let envoy = || site.envoys[self.target].lock().unwrap();
+        let (id, host) = (site.ids[self.target], || site.hosts[self.target].lock().unwrap());
         let ledger = || site.ledgers[self.target].lock().unwrap();
         let store = || site.store.lock().unwrap();
-        let note = |kind| blows.lock().unwrap().push(Blow { kind, envoy: self.target, at: now() });
+        let note = |kind| blows.lock().unwrap().push(Blow { kind, host: id, at: now() });
         let hog =
             || Request::new(site.ports[self.target], "POST", "/orders").bearer("hog").key("hog");
-        let kill = |envoy: &mut Envoy| {
-            assert_envoy_sound(envoy);
-            envoy.process.kill();
+        let kill = |host: &mut Host| {
+            host.assert_sound();
+            host.program().process().kill();
             note(BlowKind::Killed);
         };
         match self.kind {
@@ -115,28 +139,28 @@ impl Fault {
                 ledger.restart();
             }
             Kind::Reload(change) => {
-                let mut envoy = envoy();
-                envoy.reload(match change {
+                host().reload(match change {
                     // A cluster has no drain time, so after the router a new module needs a restart.
-                    Change::Vm if self.target != INLINE_ENVOY => Change::Front,
+                    Change::Vm if id.kind != HostKind::Inline => Change::Front,
                     // The inline Envoy has no stub.
-                    Change::Inner if self.target == INLINE_ENVOY => Change::Front,
+                    Change::Inner if id.kind == HostKind::Inline => Change::Front,
                     _ => change,
                 });
-                envoy.wait_until_drained();
             }
-            Kind::RollEnvoys => {
-                for proxy in &site.envoys {
-                    drain_and_restart(&mut proxy.lock().unwrap().envoy);
+            Kind::RollHosts => {
+                for host in &site.hosts {
+                    host.lock().unwrap().drain_and_restart();
                 }
             }
-            Kind::KillEnvoy => {
-                let envoy = &mut envoy().envoy;
-                kill(envoy);
-                envoy.restart();
+            Kind::KillHost => {
+                let mut host = host();
+                kill(&mut host);
+                host.program().restart();
             }
             Kind::KillStore => store().crash_and_recover(self.node),
-            Kind::PauseEnvoy => self.pause(&*envoy(), |it, signal| it.envoy.process.signal(signal)),
+            Kind::PauseHost => {
+                self.pause(&*host().program().process(), |it, signal| it.signal(signal))
+            }
             Kind::PauseLedger => self.pause(&*ledger(), |it, signal| it.process.signal(signal)),
             Kind::PauseStore => self.pause(&*store(), |it, signal| it.signal(self.node, signal)),
             Kind::CutBackend => repeatedly(|| {
@@ -156,14 +180,14 @@ impl Fault {
                 let _uploads: Vec<_> = (0..2 * Envoy::WORKERS).map(connection).collect();
                 sleep(self.pause);
             }
-            Kind::PauseStoreThenKillEnvoy => {
-                let (mut envoy, store) = (envoy(), store());
+            Kind::PauseStoreThenKillHost => {
+                let (mut host, store) = (host(), store());
                 store.signal(self.node, Signal::STOP);
                 sleep(2 * LEDGER_TIMEOUT);
-                kill(&mut envoy.envoy);
+                kill(&mut host);
                 store.signal(self.node, Signal::CONT);
                 drop(store);
-                envoy.envoy.restart();
+                host.program().restart();
             }
         }
     }
@@ -181,15 +205,4 @@ fn repeatedly(cut: impl Fn()) {
         cut();
         sleep(Duration::from_millis(50));
     }
-}
-
-/// As a platform does it, with the shipped pre-stop hook.
-fn drain_and_restart(envoy: &mut Envoy) {
-    let mut drain = Command::new(paths::repository("envoy/drain"));
-    let output =
-        drain.args([&format!("127.0.0.1:{}", envoy.admin_port), "70", "1"]).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    assert_envoy_sound(envoy);
-    envoy.process.stop();
-    envoy.restart();
 }

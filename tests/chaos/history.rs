@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use e2e::Response;
 
+use crate::host::{HostId, HostKind};
+
 /// Since the start of the run.
 pub type Time = Duration;
 
@@ -74,7 +76,7 @@ pub struct Execution {
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub token: usize,
-    pub envoy: usize,
+    pub host: HostId,
     pub sent: Time,
     pub ended: Time,
     pub seen: Seen,
@@ -84,6 +86,8 @@ pub struct Attempt {
 pub enum Seen {
     Fresh(Receipt),
     Replay(Receipt),
+    /// A proxy's replay of a response that was still arriving, and so had no length yet.
+    Joined(Receipt),
     InFlight,
     /// With the cause that the ledger gives an operator, which only the final pass looks up.
     Unknown(Option<String>),
@@ -98,9 +102,13 @@ pub enum Seen {
 }
 
 impl Seen {
-    pub fn of(response: &Response) -> Self {
+    pub fn of(response: &Response, host: HostKind) -> Self {
+        let is_live = host == HostKind::Proxy && response.headers.get("content-length").is_none();
         let header = response.headers.get(Receipt::HEADER).unwrap_or_default();
         match (response.status, response.problem_code().as_deref()) {
+            _ if response.is_replay() && is_live => {
+                Self::Joined(Receipt::of(header, &response.body))
+            }
             _ if response.is_replay() => Self::Replay(Receipt::of(header, &response.body)),
             (201, _) => Self::Fresh(Receipt::of(header, &response.body)),
             (_, Some("in-flight")) => Self::InFlight,
@@ -114,7 +122,7 @@ impl Seen {
 
     pub fn receipt(&self) -> Option<Receipt> {
         match self {
-            Self::Fresh(receipt) | Self::Replay(receipt) => Some(*receipt),
+            Self::Fresh(receipt) | Self::Replay(receipt) | Self::Joined(receipt) => Some(*receipt),
             _ => None,
         }
     }
@@ -130,7 +138,7 @@ impl Seen {
 #[derive(Clone, Copy, Debug)]
 pub struct Blow {
     pub kind: BlowKind,
-    pub envoy: usize,
+    pub host: HostId,
     pub at: Time,
 }
 

@@ -1,4 +1,4 @@
-//! Runs real Envoys, ledgers and a store under load on loopback, and checks what becomes of them.
+//! Runs real Envoys or proxies, ledgers and a store under load on loopback, and checks what becomes of them.
 //! `make chaos` and `make soak` start it. It exits with an error if a check fails.
 
 mod audit;
@@ -8,6 +8,7 @@ mod differential;
 mod failover;
 mod faults;
 mod history;
+mod host;
 mod run;
 mod site;
 mod soak;

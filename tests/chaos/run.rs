@@ -18,18 +18,24 @@ use crate::audit::{self, Ending};
 use crate::clients::{Caller, Order};
 use crate::faults::{self, CROWDING, Fault, GRACEFUL, HARSH, PLACES};
 use crate::history::{Attempt, Blow, History, Seen, now};
+use crate::host::HostKind;
 use crate::site::{Site, add_lookup};
 use crate::store::StoreKind;
 
 const FAULTS_AT_ONCE: usize = 2;
 /// Once there are keys enough, clients slow down, so that a fast machine has no more to audit.
 const SURPLUS_PAUSE: Duration = Duration::from_millis(400);
+/// Among this many keys, dozens of clients drop a stream of a proxy and retry at once.
+const KEYS_FOR_A_JOIN: usize = 2000;
 const SHOWN_VIOLATIONS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(long)]
     store: StoreKind,
+    /// The two hosts, separated by a comma
+    #[arg(long, value_delimiter = ',', default_value = "routed,inline")]
+    hosts: Vec<HostKind>,
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// The phases to run, separated by commas
@@ -85,22 +91,24 @@ impl Temper {
 }
 
 pub fn run(options: &Options) -> bool {
-    let &Options { store, seed, keys, faults, clients, minutes, ref phases } = options;
+    let &Options { store, seed, keys, faults, clients, minutes, ref phases, ref hosts } = options;
+    let hosts = <[HostKind; 2]>::try_from(&hosts[..]).expect("--hosts must name two");
     crate::limit_time(minutes);
-    println!("chaos on {store:?} with seed {seed}");
+    println!("chaos on {store:?} with the hosts {hosts:?} and seed {seed}");
     let mut passed = true;
     for &temper in phases {
         let all = [&GRACEFUL[..], &HARSH].concat();
         let (site, kinds) = match temper {
-            Temper::Graceful => (Site::start(store), &GRACEFUL[..]),
-            Temper::Harsh => (Site::start(store), &all[..]),
-            Temper::Lookup => (Site::start_with(store, add_lookup), &all[..]),
+            Temper::Graceful => (Site::start(store, hosts, |_| ()), &GRACEFUL[..]),
+            Temper::Harsh => (Site::start(store, hosts, |_| ()), &all[..]),
+            Temper::Lookup => (Site::start(store, hosts, add_lookup), &all[..]),
             // This store never waits for a disk, which would rightly count as a failure.
-            Temper::Crowded => (Site::start_with(StoreKind::VolatileRedis, crowded), &CROWDING[..]),
+            Temper::Crowded => {
+                (Site::start(StoreKind::VolatileRedis, hosts, crowded), &CROWDING[..])
+            }
         };
         let part = if temper.is_harsh() { 1 } else { 10 };
-        let faults =
-            faults::schedule(kinds, kinds.len().max(faults / part), &mut Rng::with_seed(seed));
+        let faults = faults::schedule(kinds, hosts, faults / part, &mut Rng::with_seed(seed));
         let keys = keys / part as u64;
         passed &= Phase { site: &site, seed, clients, keys, faults, temper }.run();
     }
@@ -181,6 +189,9 @@ impl Phase<'_> {
         println!("  requests with another token that got other-caller: {refused}");
         let ran_renewed = |it: &History| it.executions.iter().filter(|it| it.token > 0).count();
         println!("  executions under a renewed token: {}", sum(ran_renewed));
+        let joined =
+            sum(|it| it.attempts.iter().filter(|it| matches!(it.seen, Seen::Joined(_))).count());
+        println!("  retries that joined a stream: {joined}");
         let late = sum(|it| it.attempts.iter().filter(|one| audit::is_late(it, one)).count());
         println!("  responses that took ledger.timeout, so perhaps unacknowledged: {late}");
         let looked_up = self.site.backend.looked_up.lock().unwrap().clone();
@@ -206,7 +217,12 @@ impl Phase<'_> {
             Ok(ending) => !self.temper.allows(*ending),
             Err(_) => true,
         });
-        show_failures(failed)
+        let has_proxy = self.site.ids.iter().any(|id| id.kind == HostKind::Proxy);
+        let lacks_joins = has_proxy && histories.len() >= KEYS_FOR_A_JOIN && joined == 0;
+        if lacks_joins {
+            println!("  no retry joined a stream, although many tried");
+        }
+        show_failures(failed) && !lacks_joins
     }
 }
 
@@ -220,10 +236,10 @@ pub fn show_failures<'a>(failed: impl Iterator<Item = (&'a History, impl Debug)>
     passed
 }
 
-/// Asks for every key once more with each of its tokens, when no Envoy has work left, and adds what the backend saw.
+/// Asks for every key once more with each of its tokens, when no host has work left, and adds what the backend saw.
 pub fn final_pass<S: Send>(site: &Site<S>, seed: u64, clients: usize, histories: &mut [History]) {
-    for envoy in &site.envoys {
-        envoy.lock().unwrap().envoy.wait_until_idle();
+    for host in &site.hosts {
+        host.lock().unwrap().program().wait_until_idle();
     }
     thread::scope(|scope| {
         for share in histories.chunks_mut(histories.len().div_ceil(clients)) {

@@ -1,34 +1,31 @@
-//! Two Envoys, two ledgers, a store and a backend. Every connection between them can be cut.
-//! One Envoy runs `envoy/envoy.yaml`, and the other `envoy/inline.yaml`.
+//! Two hosts, two ledgers, a store and a backend. Every connection between them can be cut.
+//! A proxy has a further ledger inside, on the same store.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
-use e2e::{EnvoyConfig, Ledger, Mode, PRIVATE, Reloadable, neighbour};
+use e2e::{EnvoyConfig, Ledger, Mode, PRIVATE, neighbour};
 use serde_json::{Value, json};
 use testkit::Relay;
 
 use crate::backend::{Backend, LOOKUP};
 use crate::clients::SLOWEST_WORK_MS;
+use crate::host::{Host, HostId, HostKind};
 use crate::store::{Store, StoreKind};
 
 pub const LEDGER_TIMEOUT: Duration = Duration::from_secs(1);
 pub const LEASE: Duration = Duration::from_secs(3);
-/// As in production, longer than a connection's lifetime plus any request.
-const DRAIN: Duration = Duration::from_millis(4 * SLOWEST_WORK_MS);
-
-/// Which of the two Envoys forwards inline. The other has the filter after the router.
-pub const INLINE_ENVOY: usize = 1;
 
 /// A fault holds the lock of what it strikes.
 pub struct Site<S = Store> {
-    pub envoys: [Mutex<Reloadable>; 2],
+    pub ids: [HostId; 2],
+    pub hosts: [Mutex<Host>; 2],
     pub ledgers: [Mutex<Ledger>; 2],
     pub store: Mutex<S>,
     pub backend: Backend,
-    /// Where clients reach each Envoy.
+    /// Where clients reach each host.
     pub ports: [u16; 2],
-    /// One for each Envoy.
+    /// One for each host.
     pub to_backend: [Relay; 2],
     pub to_ledgers: [Relay; 2],
 }
@@ -47,41 +44,51 @@ impl Access {
         let flag = (!causes.is_empty()).then_some(("IDEMPOTENCY_LEDGER_ALLOW_DATA_LOSS", causes));
         Ledger::start_with(&self.urls[index], |command| command.envs(flag))
     }
+
+    fn put_ledger_inside(&self, index: usize, config: &mut EnvoyConfig) {
+        config.set_proxy_flag("--store", &self.urls[index]);
+        config.set_proxy_flag("--log-level", "info");
+        if !self.accepted_losses.is_empty() {
+            config.set_proxy_flag("--allow-data-loss", self.accepted_losses.join(","));
+        }
+    }
 }
 
 impl Site {
-    pub fn start(kind: StoreKind) -> Self {
-        Self::start_with(kind, |_| ())
-    }
-
-    pub fn start_with(kind: StoreKind, adjust: fn(&mut EnvoyConfig)) -> Self {
+    pub fn start(kind: StoreKind, hosts: [HostKind; 2], adjust: fn(&mut EnvoyConfig)) -> Self {
         let (store, access) = Store::start(kind);
-        Self::around(store, &access, adjust)
+        Self::around(store, &access, hosts, adjust)
     }
 }
 
 impl<S> Site<S> {
-    pub fn around(store: S, access: &Access, adjust: fn(&mut EnvoyConfig)) -> Self {
+    pub fn around(
+        store: S,
+        access: &Access,
+        kinds: [HostKind; 2],
+        adjust: fn(&mut EnvoyConfig),
+    ) -> Self {
         let (backend, ledgers) = (Backend::start(), [0, 1].map(|index| access.start_ledger(index)));
         let to_ledgers = ledgers.each_ref().map(|ledger| Relay::to(ledger.port));
         let to_backend = [(); 2].map(|()| Relay::to(backend.port));
-        let envoys = [0, 1].map(|index| {
-            let mode = if index == INLINE_ENVOY { Mode::INLINE } else { Mode::ROUTED };
-            let mut config = config(mode, to_backend[index].port, to_ledgers[0].port);
+        let ids = [0, 1].map(|index| HostId { index, kind: kinds[index] });
+        let mut hosts = ids.map(|HostId { index, kind }| {
+            let mut config = config(kind.mode(), to_backend[index].port, to_ledgers[0].port);
             add_host(config.cluster("ledger"), to_ledgers[1].port);
-            if index == INLINE_ENVOY {
-                add_working_filter(&mut config);
-            } else {
-                limit_lifetime(config.protocol_options("backend-once"));
+            match kind {
+                HostKind::Routed => limit_lifetime(config.protocol_options("backend-once")),
+                HostKind::Inline => add_working_filter(&mut config),
+                HostKind::Proxy => access.put_ledger_inside(index, &mut config),
             }
             limit_lifetime(config.manager("front"));
             config.manager("front")["drain_timeout"] = json!("0.1s");
             adjust(&mut config);
-            Reloadable::start(config, DRAIN)
+            Host::start(config)
         });
         Self {
-            ports: envoys.each_ref().map(|it| it.envoy.port),
-            envoys: envoys.map(Mutex::new),
+            ids,
+            ports: hosts.each_mut().map(|host| host.program().port()),
+            hosts: hosts.map(Mutex::new),
             ledgers: ledgers.map(Mutex::new),
             store: Mutex::new(store),
             backend,
@@ -97,7 +104,7 @@ impl<S> Site<S> {
     }
 
     pub fn assert_sound(&self) {
-        self.envoys.iter().for_each(|it| assert_envoy_sound(&mut it.lock().unwrap().envoy));
+        self.hosts.iter().for_each(|it| it.lock().unwrap().assert_sound());
         self.ledgers.iter().for_each(|it| assert_ledger_sound(&mut it.lock().unwrap()));
     }
 }
@@ -128,7 +135,7 @@ pub fn limit_lifetime(options: &mut Value) {
     options["common_http_protocol_options"]["max_connection_duration"] = json!("2s");
 }
 
-/// Both Envoys ask the backend. An Envoy that is paused past its lease may still send a request, and
+/// Both hosts ask the backend. A host that is paused past its lease may still send a request, and
 /// the backend then takes its time, so `absent_after` outlasts both.
 pub fn add_lookup(config: &mut EnvoyConfig) {
     config.edit_filter(|filter| {
@@ -165,7 +172,7 @@ pub fn assert_ledger_sound(ledger: &mut Ledger) {
     assert_running_and_discreet(&mut ledger.process);
 }
 
-fn assert_running_and_discreet(process: &mut testkit::Process) {
+pub fn assert_running_and_discreet(process: &mut testkit::Process) {
     let log = process.log();
     if process.exited().is_some() || log.contains("panicked") || log.contains(PRIVATE) {
         process.show_log();

@@ -21,14 +21,23 @@ pub fn serve(answer: impl Fn(&Headers, Vec<u8>) -> Vec<u8> + Send + Sync + 'stat
 pub fn serve_paths(
     answer: impl Fn(&str, &Headers, Vec<u8>) -> Vec<u8> + Send + Sync + 'static,
 ) -> u16 {
+    converse(move |path, headers, body, socket| {
+        let bytes = answer(path, headers, body);
+        let closes = Head::read(&mut &bytes[..]).map_or(true, |head| closes(&head.headers));
+        socket.write_all(&bytes).is_ok() && !closes
+    })
+}
+
+/// The same, for an `answer` that writes at its own pace, and returns whether the connection lasts.
+pub fn converse(
+    answer: impl Fn(&str, &Headers, Vec<u8>, &mut TcpStream) -> bool + Send + Sync + 'static,
+) -> u16 {
     listen(move |socket| {
         let socket = &mut BufReader::new(socket);
         while let Ok(head) = Head::read(socket) {
             let mut body = Vec::new();
             let _ = head.read_body(socket, &mut body);
-            let bytes = answer(&head.line[1], &head.headers, body);
-            let closes = Head::read(&mut &bytes[..]).map_or(true, |head| closes(&head.headers));
-            if socket.get_mut().write_all(&bytes).is_err() || closes {
+            if !answer(&head.line[1], &head.headers, body, socket.get_mut()) {
                 return;
             }
         }
@@ -74,6 +83,11 @@ impl Client {
         self.socket = Some(socket).filter(|_| !closes(&head.headers));
         let status = head.line[1].parse().expect("a status");
         Ok(Response { status, headers: head.headers, body, trailers, whole: true })
+    }
+
+    /// Hangs up once the headers of the response have come.
+    pub fn hang_up_after_head(&mut self) -> io::Result<()> {
+        Head::read(&mut self.socket.take().ok_or(io::ErrorKind::NotConnected)?).map(drop)
     }
 
     pub fn hang_up(&mut self) {
