@@ -7,6 +7,7 @@ mod guard_life;
 mod harmless;
 mod honest;
 mod isolation;
+mod joined;
 mod lease;
 mod lookup;
 mod once;
@@ -14,6 +15,7 @@ mod renewed;
 mod replay;
 mod settled;
 mod stale_owner;
+mod streamed;
 mod stub;
 mod tries;
 mod unblocked;
@@ -29,7 +31,7 @@ pub struct Violation {
 type Verdict = Result<(), Violation>;
 type Checker = fn(&History) -> Verdict;
 
-const CHECKERS: [(&str, Checker); 16] = [
+const CHECKERS: [(&str, Checker); 18] = [
     ("once", once::check),
     ("renewed", renewed::check),
     ("honest", honest::check),
@@ -45,6 +47,8 @@ const CHECKERS: [(&str, Checker); 16] = [
     ("fair", fair::check),
     ("stub", stub::check),
     ("tries", tries::check),
+    ("streamed", streamed::check),
+    ("joined", joined::check),
     ("settled", settled::check),
 ];
 

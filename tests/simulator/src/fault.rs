@@ -55,6 +55,10 @@ faults! {
     BackendReset, "backend connection reset", 150;
     BackendSlow, "backend slow", 300;
     ResponseCut, "response cut off", 100;
+    // One chance for each piece of a response that a native proxy's client reads.
+    SlowReader, "client slow to read a piece", 200;
+    ReaderHangsUp, "client hung up in mid-response", 120;
+    ReaderVanishes, "client vanished in mid-response", 20;
     // Ten chances a second.
     ProxyCrash, "proxy crashed", 40;
     ProxyPause, "proxy paused", 40;

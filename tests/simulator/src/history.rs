@@ -7,6 +7,7 @@ use bytes::Bytes;
 use ledger_core::record::{Record, State};
 use ledger_protocol::{Command, Outcome, Token};
 use policy::headers::Headers;
+use policy::reply::REPLAYED;
 
 use crate::caller::{Guard, User};
 use crate::fault::Fault;
@@ -93,7 +94,11 @@ pub struct Request {
     pub execution: Option<Message>,
     /// From when a lookup finds that execution, if it had an effect.
     pub visible_at: Option<Ms>,
+    /// What settles its record, and when its proxy had that. A response that comes in pieces does so
+    /// with its headers, or with its end if its body is to be stored.
     pub witnessed: Option<(Ms, Witness)>,
+    pub streamed: Option<Streamed>,
+    pub reading: Option<Reading>,
     /// That response reached the proxy to its end.
     pub received_whole: bool,
     /// It ended with a chunk that is too large for Envoy to pause.
@@ -111,6 +116,25 @@ pub struct Request {
     pub exchanges: Vec<Exchange>,
     /// The outcomes that got back to the proxy.
     pub heard: Vec<(Ms, Verb, Outcome)>,
+}
+
+/// A backend's response that reached a native proxy in pieces.
+#[derive(Clone, Copy)]
+pub struct Streamed {
+    pub began_at: Ms,
+    /// Absent if the proxy crashed first.
+    pub ended_at: Option<Ms>,
+    /// It was cut off, or the call timed out.
+    pub broke_off: bool,
+}
+
+/// A response that a native proxy sent to its client in pieces.
+pub struct Reading {
+    pub began_at: Ms,
+    /// As far as the client has read it.
+    pub got: Message,
+    /// The proxy broke it off.
+    pub is_broken: bool,
 }
 
 /// The way that a request and its answer took through Envoy.
@@ -225,6 +249,7 @@ pub enum Author {
 /// One engine: a proxy's worker under one configuration.
 #[derive(Default)]
 pub struct Life {
+    pub proxy: usize,
     pub crashed: bool,
     /// The spans in which it was paused, or a ledger call of its own was slow or failed.
     pub troubles: Vec<(Ms, Ms)>,
@@ -315,6 +340,18 @@ impl History {
         self.lookups.iter().filter(move |it| self.requests[it.about].intent.key == key)
     }
 
+    /// When `id` joined another request's response, and whose. That is a replay which began before any
+    /// ledger had been sent that response.
+    pub fn joined(&self, id: RequestId) -> Option<(Ms, RequestId)> {
+        let Reading { began_at, got, .. } = self.requests[id].reading.as_ref()?;
+        let source = got.source()?;
+        let is_replay = got.headers.contains(REPLAYED) && !got.headers.contains(LOOKED_UP);
+        let mut exchanges = self.requests[source].exchanges.iter();
+        let was_sent = exchanges
+            .any(|it| matches!(it.verb, Verb::Complete { .. }) && it.arrived_at <= *began_at);
+        (is_replay && !was_sent).then_some((*began_at, source))
+    }
+
     /// The request whose token owns `record`.
     pub fn owner(&self, record: &Record) -> Option<RequestId> {
         Some(self.tokens[&record.reservation()?.owner?])
@@ -330,6 +367,12 @@ impl Request {
     /// A backend that releases a key has done nothing, whether or not its proxy hears of it.
     pub fn had_effect(&self) -> bool {
         self.execution.as_ref().is_some_and(|it| !self.policy.releases(it))
+    }
+
+    /// Whether its policy is to store the backend's response, with the body.
+    pub fn keeps_body(&self) -> bool {
+        let fits = |it: &Message| it.body.len() <= self.policy.max_response_bytes;
+        self.execution.as_ref().is_some_and(|it| self.policy.stores(it) && fits(it))
     }
 
     /// What a lookup that finds it answers, if it had an effect that may be shown again.
@@ -446,6 +489,13 @@ impl Write {
 }
 
 impl Message {
+    /// Its headers with its status, as a host shows them.
+    pub fn head(&self) -> Headers {
+        let mut head = self.headers.clone();
+        head.push(":status", self.status.to_string());
+        head
+    }
+
     /// The request whose execution made this response.
     pub fn source(&self) -> Option<RequestId> {
         self.headers.number(EXECUTION)

@@ -18,6 +18,9 @@ pub const DEFAULT_LEASE: Ms = 30_000;
 pub const LONGEST_DOUBT: Ms = 2000;
 pub const DAY: Ms = 24 * 60 * 60 * 1000;
 pub const LONGEST_TTL: Ms = 9 * DAY;
+/// How long a native proxy waits for a client that reads nothing. No slow client, with all of its
+/// proxy's pauses, takes that long.
+const NATIVE_BODY_TIMEOUT: Ms = 15_000;
 const DEFAULT_STORE_STATUSES: Statuses = &[(200, 399)];
 const DEFAULT_RELEASE_STATUSES: Statuses = &[(400, 407), (409, 498)];
 
@@ -74,13 +77,22 @@ pub struct Setup {
     pub max_requests: usize,
 }
 
-/// Where the filter stands in Envoy.
+/// Where the filter stands in Envoy, or that there is no Envoy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
     Listener,
     ListenerWithGate,
     /// After the router, which may retry and hedge, and before the stub.
     StandIn,
+    /// The engine runs in `idempotency-proxy`.
+    Native,
+}
+
+impl Placement {
+    /// Whether other filters may stand between the engine and the backend.
+    pub fn has_later_filters(self) -> bool {
+        matches!(self, Self::Listener | Self::ListenerWithGate)
+    }
 }
 
 impl Policy {
@@ -256,14 +268,23 @@ impl Setup {
         next
     }
 
+    /// The same settings in a native proxy, which makes every call itself.
+    pub fn for_native_proxy(self) -> Self {
+        let routes = self.routes.map(|route| Policy { detached: true, ..route });
+        Self { routes, placement: Placement::Native, ..self }
+    }
+
     pub fn to_config(self) -> Config {
         let routes = self.routes.iter().enumerate().map(|(route, policy)| policy.to_json(route));
-        let document = json!({
+        let mut document = json!({
             "ledger": { "cluster": "ledger", "timeout": duration(self.routes[0].ledger_timeout) },
             "hold": if self.placement == Placement::ListenerWithGate { "gate" } else { "envoy" },
             "limits": { "max_requests": self.max_requests },
             "routes": routes.collect::<Vec<_>>(),
         });
+        if self.placement == Placement::Native {
+            document["limits"]["body_timeout"] = duration(NATIVE_BODY_TIMEOUT).into();
+        }
         match config::parse(document.to_string().as_bytes(), &|_| None) {
             Ok(Role::Filter(config)) => config,
             Ok(Role::Gate) => unreachable!("no role is set"),

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use ledger_core::record::{Record, State};
 
 use crate::caller::Guard;
-use crate::history::{Answer, Asked, Author, GuardWrite, History, Key, Ms, Request};
+use crate::history::{
+    Answer, Asked, Author, GuardWrite, History, Key, Ms, Reading, Request, Streamed,
+};
 
 /// The records with which `key` shares a guard are part of its story.
 pub fn of(history: &History, key: Key) -> String {
@@ -63,6 +65,16 @@ fn events(history: &History, request: &Request) -> Vec<(Ms, String)> {
     let status = request.execution.as_ref().map(|response| response.status);
     events.extend(request.forwarded.map(|it| (it.at, format!("{it:?}; executed: {status:?}"))));
     events.extend(request.witnessed.map(|(at, it)| (at, format!("ends upstream: {it:?}"))));
+    if let Some(Streamed { began_at, ended_at, broke_off }) = request.streamed {
+        events.push((began_at, "has the headers of its response".into()));
+        let text = if broke_off { "has its response cut off" } else { "has all of its response" };
+        events.extend(ended_at.map(|at| (at, text.into())));
+    }
+    events.extend(request.reading.as_ref().map(|Reading { began_at, got, is_broken }| {
+        let (source, bytes) = (got.source(), got.body.len());
+        let text = format!("begins to read {bytes} bytes of {source:?}; broken: {is_broken}");
+        (*began_at, text)
+    }));
     events.extend(request.answer.as_ref().map(|(at, answer)| {
         let text = match answer {
             Answer::None => "nothing".into(),

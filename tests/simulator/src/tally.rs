@@ -8,6 +8,7 @@ use crate::caller::Guard;
 use crate::check::stranded_as_documented;
 use crate::fault::Fault;
 use crate::history::{Answer, Author, History};
+use crate::policy::Placement;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -49,6 +50,15 @@ impl Tally {
             tally
                 .count("request: a retry or hedge of the router", (request.first_try != id).into());
             tally.count("request: answered through the stub", request.delivery.reached_stub.into());
+            let is_native = request.placement == Placement::Native;
+            tally.count("request: to a native proxy", is_native.into());
+            if let Some((_, source)) = history.joined(id) {
+                let is_elsewhere = history.requests[source].worker != request.worker;
+                tally.count("joiner: on another engine than its response", is_elsewhere.into());
+                tally.count(&format!("joiner: ends with {answer}"), 1);
+            }
+            let is_broken = request.reading.as_ref().is_some_and(|it| it.is_broken);
+            tally.count("request: broken off in mid-response", is_broken.into());
             (request.intent, request.forwarded, request.witnessed).hash(&mut digest);
             (request.sent_at, answered_at, answer).hash(&mut digest);
             for grant in request.granted() {
@@ -59,6 +69,7 @@ impl Tally {
                     None => "execution: unprotected by policy",
                     Some(_) if cleared.contains(&id) => "execution: after a lookup",
                     Some(_) if forwarded.attempt > 1 => "execution: takeover",
+                    Some(_) if request.streamed.is_some() => "execution: streamed",
                     Some(_) if request.policy.detached => "execution: detached",
                     Some(_) => "execution: inline",
                 };

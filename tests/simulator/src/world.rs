@@ -6,6 +6,7 @@ mod client;
 mod download;
 mod ledger;
 mod lookup;
+mod native;
 mod network;
 mod operator;
 mod proxy;
@@ -19,6 +20,7 @@ use ledger_core::store::memory::{Capacity, Table};
 use ledger_protocol::RecordId;
 
 use self::ledger::Replica;
+use self::native::Alarms;
 use self::network::Call;
 use self::proxy::{Proxy, Worker};
 use self::router::Downstream;
@@ -52,6 +54,7 @@ pub struct World {
     downstreams: Vec<Downstream>,
     /// One for each of the router's tries, at the same index as its entry in the history.
     streams: Vec<Stream>,
+    alarms: Alarms,
     calls: Vec<Call>,
     replicas: Vec<Replica>,
     table: Table,
@@ -71,10 +74,11 @@ impl World {
             weather: Weather::roll(&mut dice),
             history: History::default(),
             setup: Setup::roll(&mut dice),
-            proxies: vec![Proxy::default(); 2 + dice.below(3)],
+            proxies: Proxy::roll_all(&mut dice),
             workers: Vec::new(),
             downstreams: Vec::new(),
             streams: Vec::new(),
+            alarms: Alarms::default(),
             calls: Vec::new(),
             replicas: vec![Replica::default(); 1 + dice.below(3)],
             table: Table::new(Capacity::UNLIMITED),
@@ -87,7 +91,7 @@ impl World {
 
     pub fn run(mut self) -> History {
         for proxy in 0..self.proxies.len() {
-            self.start_worker(proxy, self.setup);
+            self.start_workers(proxy, self.setup);
         }
         self.plan_clients();
         for at in (0..STORM).step_by(WEATHER_PERIOD as usize) {
@@ -138,7 +142,7 @@ impl World {
         }
         if self.strikes(Fault::Reload) {
             let setup = self.setup.revise(&mut self.dice);
-            self.start_worker(proxy, setup);
+            self.start_workers(proxy, setup);
         }
         if self.strikes(Fault::LedgerCrash) {
             let replica = self.dice.below(self.replicas.len());

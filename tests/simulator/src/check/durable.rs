@@ -46,7 +46,7 @@ pub fn check(history: &History) -> Verdict {
 }
 
 /// The client's last byte waits for the ledger, for at most `ledger.timeout`, if Envoy can hold it.
-fn waited(request: &Request, answered_at: Ms) -> bool {
+pub(super) fn waited(request: &Request, answered_at: Ms) -> bool {
     let acknowledged = request.heard.iter().any(|(at, verb, outcome)| {
         *at <= answered_at
             && !matches!(verb, Verb::Reserve | Verb::Renew | Verb::Confirm)

@@ -18,7 +18,7 @@ const STATUSES: [u16; 19] =
 
 /// A response that Envoy makes itself.
 #[derive(Clone, Copy)]
-struct LocalReply {
+pub struct LocalReply {
     status: u16,
     attempts: u64,
     sent: bool,
@@ -53,7 +53,7 @@ const RESETS: [LocalReply; 2] = [
 const TIMEOUT: LocalReply = sent(504, 1, "response_timeout");
 const LATER_FILTER: &str = "lua_response";
 
-enum Upstream {
+pub enum Upstream {
     Local(LocalReply),
     Response {
         response: Message,
@@ -159,7 +159,7 @@ impl World {
         });
     }
 
-    fn depart(&mut self, id: RequestId, attempt: Option<u32>) {
+    pub(super) fn depart(&mut self, id: RequestId, attempt: Option<u32>) {
         let (at, unprotected) = self.streams[id].decision.unwrap_or((self.now, false));
         let forwarded = Forwarded { at, unprotected, attempt: attempt.unwrap_or(1) };
         let earlier = self.history.requests[id].forwarded.replace(forwarded);
@@ -167,8 +167,8 @@ impl World {
     }
 
     /// Runs the request, or fails to. Returns what the proxy will get, and after how long.
-    fn route(&mut self, id: RequestId) -> (Ms, Upstream) {
-        let has_later_filters = self.history.requests[id].placement != Placement::StandIn;
+    pub(super) fn route(&mut self, id: RequestId) -> (Ms, Upstream) {
+        let has_later_filters = self.history.requests[id].placement.has_later_filters();
         if self.strikes(Fault::BackendUnreachable) {
             let replies = if has_later_filters { &UNREACHABLE[..] } else { &UNREACHABLE[1..] };
             return (self.dice.span(50), Upstream::Local(self.dice.pick(replies)));
@@ -241,7 +241,7 @@ impl World {
 }
 
 impl LocalReply {
-    fn witness(self) -> Witness {
+    pub fn witness(self) -> Witness {
         if self.sent && self.details != REFUSED_STREAM {
             Witness::Nothing
         } else {

@@ -9,7 +9,7 @@ use super::stub;
 use super::{STORM, World};
 use crate::caller::{self, User};
 use crate::fault::Fault;
-use crate::history::{Answer, Intent, Key, Message, Ms, RequestId};
+use crate::history::{Answer, Intent, Key, Message, Ms, Request, RequestId};
 use crate::policy::ROUTES;
 
 const OPERATIONS: usize = 120;
@@ -24,6 +24,7 @@ const USERS: [User; 5] = [
 const HOG: User = User::Opaque(9);
 const HOG_UPLOADS: usize = 14;
 const CROWD: usize = 6;
+const MOST_PURSUERS: usize = 4;
 const TENANTS: usize = 3;
 const PROBES: usize = 24;
 
@@ -74,6 +75,23 @@ impl World {
         for _ in 0..CROWD {
             let tenant = self.dice.below(TENANTS);
             let (intent, delay) = (self.intent(user, route, text, tenant), self.dice.up_to(15));
+            self.after(delay, move |world| world.send_to(proxy, intent, Client::default()));
+        }
+    }
+
+    /// While the response to `id` is arriving, which may take `span`, its proxy gets the request
+    /// again. Some copies are another tenant's, or have another body.
+    pub(super) fn pursue(&mut self, id: RequestId, span: Ms) {
+        let Request { intent: first, worker, .. } = self.history.requests[id];
+        let proxy = self.workers[worker].proxy;
+        for _ in 0..1 + self.dice.below(MOST_PURSUERS) {
+            let mut intent = first;
+            match self.dice.below(8) {
+                0 if first.key.scoped_tenant.is_none() => intent.tenant = self.dice.below(TENANTS),
+                1 => intent.amount = 1,
+                _ => {}
+            }
+            let delay = self.dice.up_to(span);
             self.after(delay, move |world| world.send_to(proxy, intent, Client::default()));
         }
     }

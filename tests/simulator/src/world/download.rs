@@ -70,9 +70,7 @@ impl World {
 
     /// The parts in which Envoy shows a response.
     pub(super) fn response_parts(&mut self, response: &Message, ending: Ending) -> VecDeque<Part> {
-        let mut headers = response.headers.clone();
-        headers.push(":status", response.status.to_string());
-        let mut parts = self.split(headers, response.body.clone());
+        let mut parts = self.split(response.head(), response.body.clone());
         if ending == Ending::CutOff && parts.len() > 1 {
             parts.truncate(1 + self.dice.below(parts.len() - 1));
         }

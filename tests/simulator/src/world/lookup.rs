@@ -13,7 +13,8 @@ use crate::fault::Fault;
 use crate::history::{Asked, DECLARED, Message, Ms, RequestId, WorkerId};
 use crate::policy::LOOKUP_TIMEOUT;
 
-const SERVED: (&str, &str) = ("x-envoy-upstream-service-time", "1");
+/// Every answer of the backend's has this, and none that Envoy makes for a call.
+pub const SERVED: (&str, &str) = ("x-envoy-upstream-service-time", "1");
 
 impl World {
     /// By when a request's effect must show.
@@ -69,7 +70,8 @@ impl World {
         self.history.lookups.push(Asked { worker, about, by_its_caller, at, ends_at, answer });
         self.on(worker, delay, move |world| {
             let now = world.clock();
-            world.drive(worker, |filter| filter.call_ended(CallId::Lookup(number), end, now));
+            world.workers[worker].call_ended(CallId::Lookup(number), end, now);
+            world.obey(worker);
         });
     }
 

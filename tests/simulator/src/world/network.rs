@@ -125,7 +125,7 @@ impl World {
         let worker = *worker;
         self.on(worker, delay, move |world| {
             world.end_call(call, ending);
-            world.drive(worker, |_| ());
+            world.obey(worker);
         });
     }
 
@@ -167,7 +167,7 @@ impl World {
             Ending::NotSent => CallEnd::NotSent,
         };
         let now = self.clock();
-        self.workers[worker].filter().call_ended(call, end, now);
+        self.workers[worker].call_ended(call, end, now);
     }
 
     fn is_cut_off(&self, worker: WorkerId) -> bool {

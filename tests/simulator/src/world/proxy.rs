@@ -1,19 +1,24 @@
 //! Proxies, their workers, and the callbacks in which Envoy enters a worker's filter.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use engine::TICK;
 use engine::stats::Usage;
+use engine::{CallEnd, Engine, LiveResponses, TICK, Time};
 use idempotency_filter::envoy::{CallId, Callback, Command, Filter, StandIns, StreamCommand};
 
 use super::World;
+use super::native::Native;
+use crate::dice::Dice;
 use crate::history::{Answer, Life, Ms, RequestId, WorkerId};
-use crate::policy::Setup;
+use crate::policy::{Placement, Setup};
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Proxy {
-    /// The one that takes new requests. Earlier ones finish what they have.
-    pub worker: WorkerId,
+    /// Those that take new requests. Earlier ones finish what they have.
+    workers: Range<WorkerId>,
+    /// Present in a native proxy, where all workers share them.
+    live_responses: Option<LiveResponses>,
     pub paused_until: Ms,
     pub cut_off_until: Ms,
 }
@@ -23,27 +28,69 @@ pub struct Worker {
     pub setup: Setup,
     pub open_streams: usize,
     /// Absent once it has crashed or drained.
-    filter: Option<Filter>,
+    program: Option<Program>,
     ticking: bool,
 }
 
+/// What runs a worker's engine.
+pub enum Program {
+    Filter(Box<Filter>),
+    Native(Box<Native>),
+}
+
+impl Proxy {
+    /// Half of the runs have only Envoys. In the others, any proxy may be a native one.
+    pub fn roll_all(dice: &mut Dice) -> Vec<Self> {
+        let (count, percent_native) = (2 + dice.below(3), dice.pick(&[0, 60]));
+        let roll = |_| {
+            let live_responses = dice.percent(percent_native).then(LiveResponses::default);
+            Self { live_responses, ..Self::default() }
+        };
+        (0..count).map(roll).collect()
+    }
+}
+
 impl Worker {
-    pub fn filter(&mut self) -> &mut Filter {
-        self.filter.as_mut().expect("a stopped worker gets no events")
+    pub fn program(&mut self) -> &mut Program {
+        self.program.as_mut().expect("a stopped worker gets no events")
+    }
+
+    fn filter(&mut self) -> &mut Filter {
+        match self.program() {
+            Program::Filter(filter) => filter,
+            Program::Native(_) => unreachable!("a native proxy has no filter"),
+        }
+    }
+
+    fn engine(&self) -> &Engine {
+        match self.program.as_ref().expect("a stopped worker has no engine") {
+            Program::Filter(filter) => &filter.engine,
+            Program::Native(native) => &native.engine,
+        }
     }
 
     pub fn is_running(&self) -> bool {
-        self.filter.is_some()
+        self.program.is_some()
     }
 
-    pub fn counted_bytes(&mut self) -> usize {
-        self.filter().engine.usage().bytes
+    pub fn counted_bytes(&self) -> usize {
+        self.engine().usage().bytes
     }
 
     pub fn is_busy(&self) -> bool {
-        self.filter.as_ref().is_some_and(|Filter { engine, .. }| {
-            !engine.is_idle() || engine.usage() != Usage::default() || self.open_streams > 0
-        })
+        self.is_running() && (!self.is_drained() || self.engine().usage() != Usage::default())
+    }
+
+    fn is_drained(&self) -> bool {
+        self.open_streams == 0 && self.engine().is_idle()
+    }
+
+    /// What the worker makes of it waits for [`World::obey`], or for a callback that is under way.
+    pub fn call_ended(&mut self, call: CallId, end: CallEnd, now: Time) {
+        match self.program() {
+            Program::Filter(filter) => filter.call_ended(call, end, now),
+            Program::Native(native) => native.call_ended(call, end, now),
+        }
     }
 }
 
@@ -52,16 +99,35 @@ impl World {
         Duration::from_millis(self.now)
     }
 
-    pub(super) fn start_worker(&mut self, proxy: usize, setup: Setup) {
-        let filter = Some(Filter::new(setup.to_config(), self.dice.seed(), &StandIns::default()));
-        self.proxies[proxy].worker = self.workers.len();
-        self.workers.push(Worker { proxy, setup, open_streams: 0, filter, ticking: false });
-        self.history.workers.push(Life { max_requests: setup.max_requests, ..Life::default() });
+    /// Starts an Envoy's one worker, or a native proxy's two or three.
+    pub(super) fn start_workers(&mut self, proxy: usize, setup: Setup) {
+        let live = self.proxies[proxy].live_responses.clone();
+        let (setup, count) = match live {
+            Some(_) => (setup.for_native_proxy(), 2 + self.dice.below(2)),
+            None => (setup, 1),
+        };
+        self.proxies[proxy].workers = self.workers.len()..self.workers.len() + count;
+        for _ in 0..count {
+            let (config, seed) = (setup.to_config(), self.dice.seed());
+            let program = Some(match live.clone() {
+                Some(live) => Program::Native(Native::new(config, seed, live).into()),
+                None => Program::Filter(Filter::new(config, seed, &StandIns::default()).into()),
+            });
+            self.workers.push(Worker { proxy, setup, open_streams: 0, program, ticking: false });
+            let life = Life { proxy, max_requests: setup.max_requests, ..Life::default() };
+            self.history.workers.push(life);
+        }
+    }
+
+    /// The worker that takes a new request.
+    pub(super) fn choose_worker(&mut self, proxy: usize) -> WorkerId {
+        let workers = &self.proxies[proxy].workers;
+        workers.start + self.dice.below(workers.len())
     }
 
     pub(super) fn crash_proxy(&mut self, proxy: usize) {
         for worker in self.running_on(proxy) {
-            self.workers[worker].filter = None;
+            self.workers[worker].program = None;
             self.history.workers[worker].crashed = true;
         }
         for id in 0..self.streams.len() {
@@ -71,7 +137,7 @@ impl World {
             }
         }
         self.proxies[proxy].paused_until = 0;
-        self.start_worker(proxy, self.workers[self.proxies[proxy].worker].setup);
+        self.start_workers(proxy, self.workers[self.proxies[proxy].workers.start].setup);
     }
 
     pub(super) fn pause_proxy(&mut self, proxy: usize, until: Ms) {
@@ -95,6 +161,15 @@ impl World {
             worker.proxy == proxy && worker.is_running()
         };
         (0..self.workers.len()).filter(runs).collect()
+    }
+
+    /// Carries out whatever a worker is asking for.
+    pub(super) fn obey(&mut self, worker: WorkerId) {
+        if self.workers[worker].setup.placement == Placement::Native {
+            self.with_engine(worker, |_, _| ());
+        } else {
+            self.drive(worker, |_| ());
+        }
     }
 
     /// A callback of the root context.
@@ -128,25 +203,36 @@ impl World {
         for (id, command) in deferred {
             self.perform_on(id, command);
         }
-        if !self.workers[worker].ticking && !self.workers[worker].filter().engine.is_idle() {
+        self.keep_ticking(worker);
+        result
+    }
+
+    pub(super) fn keep_ticking(&mut self, worker: WorkerId) {
+        if !self.workers[worker].ticking && !self.workers[worker].engine().is_idle() {
             self.workers[worker].ticking = true;
             self.on(worker, TICK.as_millis() as Ms, move |world| world.tick(worker));
         }
-        result
     }
 
     fn tick(&mut self, id: WorkerId) {
         let now = self.clock();
         self.workers[id].ticking = false;
-        self.drive(id, |filter| {
-            filter.tick(now);
-            filter.engine.take_stats();
-        });
+        if self.workers[id].setup.placement == Placement::Native {
+            self.with_engine(id, |engine, now| {
+                engine.tick(now);
+                engine.take_stats();
+            });
+        } else {
+            self.drive(id, |filter| {
+                filter.tick(now);
+                filter.engine.take_stats();
+            });
+        }
         let worker = &mut self.workers[id];
-        let replaced = self.proxies[worker.proxy].worker != id;
-        if replaced && worker.open_streams == 0 && worker.filter().engine.is_idle() {
+        let replaced = !self.proxies[worker.proxy].workers.contains(&id);
+        if replaced && worker.is_drained() {
             self.history.workers[id].busy_at_end = worker.is_busy();
-            worker.filter = None;
+            worker.program = None;
         }
     }
 

@@ -68,7 +68,7 @@ impl World {
         body: Option<Bytes>,
         mut retry: RetryPolicy,
     ) -> RequestId {
-        let worker = self.proxies[proxy].worker;
+        let worker = self.choose_worker(proxy);
         // A filter before the router sees each request once.
         if self.workers[worker].setup.placement != Placement::StandIn {
             retry = RetryPolicy::NONE;
@@ -142,6 +142,8 @@ impl World {
             execution: None,
             visible_at: None,
             witnessed: None,
+            streamed: None,
+            reading: None,
             received_whole: false,
             unpausable_end: false,
             charged: 0,

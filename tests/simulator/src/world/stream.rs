@@ -11,6 +11,7 @@ use policy::headers::Headers;
 
 use super::World;
 use super::download::Download;
+use super::native::Exchange;
 use crate::fault::Fault;
 use crate::history::{Answer, Message, Ms, RequestId, Witness};
 use crate::policy::Placement;
@@ -20,6 +21,8 @@ pub struct Stream {
     /// An index into `World::downstreams`.
     pub downstream: usize,
     pub closed: bool,
+    /// What a native proxy keeps in place of Envoy's buffers and attributes.
+    pub exchange: Exchange,
     /// The router has started another try beside this one.
     pub is_hedged: bool,
     pub download: Option<Download>,
@@ -92,6 +95,9 @@ impl World {
         let (mut headers, body) = (downstream.headers.clone(), downstream.body.clone());
         // Real tries share this too. Here it tells the ledger's records and lookups apart.
         headers.push("x-request-id", id.to_string());
+        if self.history.requests[id].placement == Placement::Native {
+            return self.begin_exchange(id, headers, body);
+        }
         let parts = match body {
             Some(body) => self.split(headers, body),
             None => [Part::Headers { headers, end: false }].into(),
@@ -227,10 +233,14 @@ impl World {
             request.witnessed.get_or_insert((self.now, witness));
         }
         self.workers[request.worker].open_streams -= 1;
-        self.show(id, &[], |filter, stream, host| {
-            filter.stream_ended(stream, host);
-            Flow::Continue
-        });
+        if request.placement == Placement::Native {
+            self.end_exchange(id);
+        } else {
+            self.show(id, &[], |filter, stream, host| {
+                filter.stream_ended(stream, host);
+                Flow::Continue
+            });
+        }
         if !self.has_other_tries(id) {
             self.downstream(id).is_routing = false;
         }
@@ -280,7 +290,7 @@ impl World {
     }
 
     /// The filter has told the access log what it does with a request.
-    fn note_outcome(&mut self, id: RequestId, outcome: &[u8]) {
+    pub(super) fn note_outcome(&mut self, id: RequestId, outcome: &[u8]) {
         let (stream, request) = (&mut self.streams[id], &mut self.history.requests[id]);
         match outcome {
             b"forwarded" | b"passed" => stream.decision = Some((self.now, outcome == b"passed")),
