@@ -21,6 +21,8 @@ SOURCE = ROOT / "target/planted/source"
 TARGET = ROOT / "target/planted/target"
 # A bug that is not caught within this many requests counts as missed.
 REQUESTS = 300_000
+# A run stops at its first failing seed, where only other checkers may object. This many are tried.
+FAILING_SEEDS = 5
 
 PATCH = re.compile(
     r"(.+)\nCaught by: (\w+)\n\n--- a/(.+)\n\+\+\+ .+\n@@ .+\n((?:-.*\n)+)((?:\+.*\n)*)"
@@ -119,9 +121,15 @@ def simulate(arguments: list[str], bug_name: str) -> subprocess.CompletedProcess
 
 def is_caught(bug: Bug) -> bool:
     print(f"{bug.name}: {bug.summary}", flush=True)
-    run = simulate(["--requests", str(REQUESTS)], bug.name)
-    report = run.stdout + run.stderr
-    objection = re.search(rf"^seed (\d+) fails `{bug.checker}`.*", report, re.MULTILINE)
+    seed = 0
+    for _ in range(FAILING_SEEDS):
+        run = simulate(["--seed", str(seed), "--requests", str(REQUESTS)], bug.name)
+        report = run.stdout + run.stderr
+        objection = re.search(rf"^seed (\d+) fails `{bug.checker}`.*", report, re.MULTILINE)
+        failure = re.search(r"^seed (\d+) fails", report, re.MULTILINE)
+        if objection or not failure:
+            break
+        seed = int(failure[1]) + 1
     if not objection:
         print(f"the checker '{bug.checker}' missed it:", *report.splitlines()[-3:], sep="\n")
         return False
