@@ -116,9 +116,10 @@ test-dist: dist ## Test the archive, the filter's image, `cargo install` and the
 
 bench: filter ## Measure against no filter and two middlewares (Linux; BENCH=--help lists options)
 	@scripts/install-tools bench
-	cargo build --release -p ledger-service -p config-tool -p bench
+	cargo build --release -p ledger-service -p idempotency-proxy -p config-tool -p bench
 	cargo build --release $(PEER)
-	@LEDGER_BIN=$(TARGET_DIR)/release/idempotency-ledger $(TARGET_DIR)/release/bench $(BENCH)
+	@LEDGER_BIN=$(TARGET_DIR)/release/idempotency-ledger PROXY_BIN=$(TARGET_DIR)/release/idempotency-proxy \
+	  $(TARGET_DIR)/release/bench $(BENCH)
 
 bench-stores: ## Measure searches and indexes in stores of millions of records (ARGS=--help lists options)
 	@scripts/install-tools test

@@ -35,6 +35,7 @@ mod overload;
 mod passing;
 mod peer;
 mod presets;
+mod proxy;
 mod redirects;
 mod reload;
 mod responses;

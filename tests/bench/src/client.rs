@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
@@ -53,7 +54,7 @@ impl Orders {
         }
     }
 
-    fn numbered(&self, number: u64) -> (Request<Full<Bytes>>, Bytes) {
+    pub fn numbered(&self, number: u64) -> (Request<Full<Bytes>>, Bytes) {
         // A UUID of version 4, as SDKs send. With a bearer token, that is a key which has a guard.
         let scattered = u128::from(number).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
         let hex = format!("{scattered:032x}");
@@ -88,11 +89,16 @@ impl Connection {
         Self(sender)
     }
 
+    /// Sends an order, and returns as soon as its answer has begun.
+    pub async fn begin(&mut self, request: Request<Full<Bytes>>) -> Response<Incoming> {
+        self.0.ready().await.expect("the connection stays open");
+        self.0.send_request(request).await.expect("an answer")
+    }
+
     /// Sends an order, and says whether the answer was correct.
     pub async fn place(&mut self, orders: &Orders, number: u64, replay: bool) -> bool {
         let (request, sent) = orders.numbered(number);
-        self.0.ready().await.expect("the connection stays open");
-        let (head, body) = self.0.send_request(request).await.expect("an answer").into_parts();
+        let (head, body) = self.begin(request).await.into_parts();
         let body = body.collect().await.expect("a whole answer").to_bytes();
         is_correct(&Response::from_parts(head, body), &backend::answer(orders.path, sent), replay)
     }

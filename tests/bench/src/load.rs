@@ -11,7 +11,7 @@ use tokio::task::{JoinSet, LocalSet};
 
 use crate::client::{Connection, Orders};
 
-static NEXT_ORDER: AtomicU64 = AtomicU64::new(1);
+pub static NEXT_ORDER: AtomicU64 = AtomicU64::new(1);
 
 #[derive(Clone, Copy)]
 pub struct Load {

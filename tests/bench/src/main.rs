@@ -5,14 +5,15 @@ mod backend;
 mod chart;
 mod client;
 mod distance;
+mod envoy;
 mod footprint;
 mod large_table;
 mod load;
 mod phase;
-mod proxy;
 mod report;
 mod samples;
 mod site;
+mod streams;
 mod subject;
 mod usage;
 
@@ -33,7 +34,7 @@ struct Options {
     /// The phases to run
     #[arg(long, value_delimiter = ',')]
     #[arg(
-        default_value = "fresh,guard,replay,single,open-loop,large-bodies,neighbour,hot-replay,distance,large-table"
+        default_value = "fresh,guard,replay,single,proxy,streams,open-loop,large-bodies,neighbour,hot-replay,distance,large-table"
     )]
     phases: Vec<Phase>,
     /// Measure only subjects whose name holds this text; may be repeated
@@ -60,7 +61,7 @@ impl Options {
             let name = trial.to_string().to_lowercase();
             self.subject.iter().any(|text| name.contains(&text.to_lowercase()))
         };
-        let whole = self.subject.is_empty() || phase == Phase::LargeTable;
+        let whole = self.subject.is_empty() || matches!(phase, Phase::LargeTable | Phase::Streams);
         phase.entries().into_iter().map(|entry| entry.0).filter(|it| whole || named(it)).collect()
     }
 }
@@ -69,7 +70,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let options = Options::parse();
     if let Some(port) = options.serve_backend {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        return Ok(runtime.block_on(backend::serve(port, backend::routes()))?);
+        return Ok(
+            runtime.block_on(backend::serve(port, backend::routes().merge(streams::routes())))?
+        );
     }
     let phases: BTreeSet<_> = options.phases.iter().copied().collect();
     if phases.contains(&Phase::OpenLoop) && !phases.contains(&Phase::Fresh) {
@@ -81,7 +84,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("no subject of these phases has such a name".into());
     }
     let site = Site::start(&Vec::from_iter(subjects));
-    eprintln!("Envoy is process {}", site.proxy.process.pid());
+    eprintln!("Envoy is process {}", site.envoy.process.pid());
 
     let mut results = BTreeMap::new();
     let mut sections = Vec::new();
@@ -106,6 +109,9 @@ fn run(site: &Site, options: &Options, phase: Phase, fresh: Option<&Rounds>) -> 
         let (rounds, note) = large_table::measure(site, options.records, count, duration);
         let text = format!("{}\n{note}\n", report::phase(phase, &rounds));
         return (rounds, text);
+    }
+    if phase == Phase::Streams {
+        return (Rounds(Vec::new()), streams::measure(site, options.rounds.get()));
     }
     let mut keys = BTreeMap::new();
     let rounds = Rounds::run(count, &options.trials(phase), |mut trial| {

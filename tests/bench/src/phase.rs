@@ -35,6 +35,8 @@ pub enum Phase {
     Release,
     Replay,
     Single,
+    Proxy,
+    Streams,
     /// Needs `fresh`, whose peaks it halves
     OpenLoop,
     LargeBodies,
@@ -65,6 +67,8 @@ impl Phase {
             Self::Release => "This release without the guard, and 0.2.0 with its own Envoy file",
             Self::Replay => "Replays, 64 connections",
             Self::Single => "Fresh keys, one connection",
+            Self::Proxy => "The proxy",
+            Self::Streams => "The delay of an event, with 1,000 streams open",
             Self::OpenLoop => "Fresh keys, open loop at half of each subject's peak",
             Self::LargeBodies => "1 MiB of JSON, one connection",
             Self::Neighbour => "One connection, beside a client that posts 1 MiB of shuffled JSON",
@@ -111,7 +115,12 @@ impl Phase {
                     for (load, name) in loads {
                         let base = on(Released(store), load).called(name);
                         let today = on(Unguarded(store), load).called(name);
-                        all.extend([base.alone(), today.by(Throughput, base)]);
+                        let module = on(InReleasedFile(store), load).called(name);
+                        all.extend([
+                            module.by(Throughput, base),
+                            base.alone(),
+                            today.by(Throughput, base),
+                        ]);
                     }
                 }
                 all
@@ -128,6 +137,29 @@ impl Phase {
                 }
                 all
             }
+            Self::Proxy => {
+                let mut all = Vec::new();
+                let mut compare = |peer, subjects: &[Subject], load, name| {
+                    let base = on(peer, load).called(name);
+                    all.push(base.alone());
+                    for &subject in subjects {
+                        all.push(on(subject, load).called(name).by(Throughput, base));
+                    }
+                };
+                for store in [Redis, DurableRedis] {
+                    let subjects = [Proxied(store), ProxiedUnguarded(store)];
+                    compare(Idempotent(store), &subjects, SMALL, "fresh keys");
+                }
+                compare(Idempotent(Redis), &[Proxied(Redis)], REPLAYS, "replays");
+                compare(Idemkit, &[Proxied(Postgres)], SMALL, "fresh keys");
+                compare(Idemkit, &[Proxied(Postgres)], ALONE, "one connection");
+                let unprotected = Load { path: UNPROTECTED, ..SMALL };
+                compare(NoFilter, &[Proxied(Postgres)], unprotected, "unprotected POST");
+                let echoed = Load { path: "/orders", ..UPLOAD };
+                compare(Routed(Postgres), &[Proxied(Postgres)], echoed, "1 MiB echoed");
+                all
+            }
+            Self::Streams => [NoFilter, Proxied(Postgres)].map(|it| on(it, SMALL).alone()).into(),
             Self::LargeBodies => {
                 let mut all = vec![on(NoFilter, UPLOAD).alone()];
                 for (load, name) in [(UPLOAD, "ordinary"), (SHUFFLED, "shuffled")] {

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::phase::{Entry, Phase};
-use crate::samples::{Ratio, Rounds, median};
+use crate::samples::{Rounds, median};
 
 pub fn ratios(results: &BTreeMap<Phase, Rounds>) -> String {
     let rows = results.iter().flat_map(|(phase, rounds)| {
         phase.entries().into_iter().filter_map(|Entry(trial, comparison)| {
             let ((figure, base), name) = (comparison?, trial.to_string());
-            let Ratio { median, lowest, highest } = rounds.ratio(&name, figure, &base)?;
-            let ratio = format!("**{median:.2}×** ({lowest:.2} to {highest:.2})");
+            let ratio = rounds.ratio(&name, figure, &base)?.to_string();
             Some(vec![phase.title().into(), name, base, figure.name().into(), ratio])
         })
     });
@@ -36,7 +35,7 @@ pub fn phase(phase: Phase, rounds: &Rounds) -> String {
         row.push(samples.iter().map(|it| it.wrong).sum::<u64>().to_string());
         row
     });
-    let cpu = ["Envoy µs", "Ledger µs", "Store µs", "Backend µs"];
+    let cpu = ["Envoy µs", "Ledger or proxy µs", "Store µs", "Backend µs"];
     let more: &[_] = if has_neighbours { &["The others' answers/s"] } else { &cpu };
     let head = [&["Subject", "Answers/s", "p50 ms", "p99 ms"], more, &["Wrong"]].concat();
     format!("### {}\n\n{}", phase.title(), table(&head, rows))

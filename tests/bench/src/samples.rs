@@ -60,7 +60,7 @@ impl Sample {
         let cpu = || pids.map(|pid| pid.map(usage::cpu).unwrap_or_default().as_secs_f64() * 1e6);
 
         // The counts are read while every client rests.
-        let (port, loads) = (site.proxy.ports[&subject], [Some(load), trial.beside]);
+        let (port, loads) = (site.envoy.ports[&subject], [Some(load), trial.beside]);
         let rest = &Barrier::new(1 + loads.iter().flatten().count());
         let drive = move |load: Load| {
             let mut clients = Clients::connect(port, load);
@@ -150,12 +150,23 @@ impl Rounds {
     /// Figures are divided within each round, never across rounds.
     pub fn ratio(&self, name: &str, figure: Figure, base: &str) -> Option<Ratio> {
         let pairs = self.of(name)?.iter().zip(self.of(base)?);
-        let ratios: Vec<_> = pairs.map(|(ours, base)| figure.of(ours) / figure.of(base)).collect();
-        Some(Ratio {
+        Ratio::of(pairs.map(|(ours, base)| figure.of(ours) / figure.of(base)).collect())
+    }
+}
+
+impl Ratio {
+    pub fn of(ratios: Vec<f64>) -> Option<Self> {
+        Some(Self {
             lowest: ratios.iter().copied().reduce(f64::min)?,
             highest: ratios.iter().copied().reduce(f64::max)?,
             median: middle(ratios),
         })
+    }
+}
+
+impl Display for Ratio {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "**{:.2}×** ({:.2} to {:.2})", self.median, self.lowest, self.highest)
     }
 }
 

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use e2e::{Ledger, Request, paths};
+use e2e::{Ledger, Proxy, Request, paths};
+use serde_json::json;
 use testkit::{Postgres, Process, Redis, Scratch, free_port};
 
 use crate::distance;
-use crate::proxy::{Proxy, Wiring};
+use crate::envoy::{Envoy, PROTECTED, Wiring};
+use crate::streams;
 use crate::subject::{Store, Subject};
 
 /// What a small production server would have. Both sides of each comparison share them.
@@ -17,7 +19,8 @@ const POSTGRES_SETTINGS: [&str; 2] = ["shared_buffers=2GB", "max_wal_size=8GB"];
 const NO_DISK: (&str, &str) = ("IDEMPOTENCY_LEDGER_ALLOW_DATA_LOSS", "no-log,unsynced-log");
 
 pub struct Site {
-    pub proxy: Proxy,
+    pub envoy: Envoy,
+    pub proxies: BTreeMap<Subject, Proxy>,
     pub ledgers: BTreeMap<Store, Ledger>,
     /// Each ledger's store URL.
     pub urls: BTreeMap<Store, String>,
@@ -38,6 +41,7 @@ struct Backend {
 pub struct Parts {
     pub envoy: u32,
     pub backend: u32,
+    /// The ledger, or the proxy that has it inside.
     pub ledger: Option<u32>,
     pub database: Option<u32>,
 }
@@ -98,16 +102,29 @@ impl Site {
             peers.insert(Subject::Idemkit, peer);
         }
 
-        let wire = |&subject: &Subject| Wiring {
-            subject,
-            backend: peers.get(&subject).unwrap_or(&backend).port,
-            ledger: subject.store().map(|store| match store {
-                Store::FarLedger => distance::to(ledgers[&store].port),
-                _ => ledgers[&store].port,
-            }),
+        let proxied = subjects.iter().filter(|it| it.is_proxied());
+        let proxied = proxied.filter_map(|&subject| Some((subject, &urls[&subject.store()?])));
+        let proxies: BTreeMap<_, _> = proxied
+            .map(|(subject, url)| (subject, start_proxy(subject, url, backend.port)))
+            .collect();
+
+        let wire = |&subject: &Subject| match proxies.get(&subject) {
+            Some(proxy) => Wiring { subject, backend: proxy.port, ledger: None },
+            None => Wiring {
+                subject,
+                backend: peers.get(&subject).unwrap_or(&backend).port,
+                ledger: subject.store().map(|store| match store {
+                    Store::FarLedger => distance::to(ledgers[&store].port),
+                    _ => ledgers[&store].port,
+                }),
+            },
         };
-        let proxy = Proxy::start(&subjects.iter().map(wire).collect::<Vec<_>>());
-        Self { proxy, ledgers, urls, backend, peers, postgres, redises, sqlite_folder }
+        let envoy = Envoy::start(&subjects.iter().map(wire).collect::<Vec<_>>());
+        Self { envoy, proxies, ledgers, urls, backend, peers, postgres, redises, sqlite_folder }
+    }
+
+    pub fn backend_port(&self) -> u16 {
+        self.backend.port
     }
 
     /// How often the subject's handler has run.
@@ -131,9 +148,12 @@ impl Site {
             _ => Some(self.redis(subject).map_or(self.postgres.pid(), Redis::pid)),
         };
         Parts {
-            envoy: self.proxy.process.pid(),
+            envoy: self.envoy.process.pid(),
             backend: self.backend_of(subject).process.pid(),
-            ledger: subject.store().map(|store| self.ledgers[&store].process.pid()),
+            ledger: match self.proxies.get(&subject) {
+                Some(proxy) => Some(proxy.process.pid()),
+                None => subject.store().map(|store| self.ledgers[&store].process.pid()),
+            },
             database,
         }
     }
@@ -141,6 +161,19 @@ impl Site {
     fn backend_of(&self, subject: Subject) -> &Backend {
         self.peers.get(&subject).unwrap_or(&self.backend)
     }
+}
+
+fn start_proxy(subject: Subject, store: &str, backend_port: u16) -> Proxy {
+    let routes = PROTECTED.iter().chain(&[streams::PATH]).map(|path| json!({ "path": path }));
+    let mut config = json!({ "routes": routes.collect::<Vec<_>>() });
+    if matches!(subject, Subject::ProxiedUnguarded(_)) {
+        config["defaults"] = json!({ "scope": { "guard": "never" } });
+    }
+    let losses = (subject.store() == Some(Store::Redis)).then_some(NO_DISK);
+    Proxy::start_with(&format!("http://127.0.0.1:{backend_port}"), config, |command| {
+        command.env_remove("IDEMPOTENCY_LEDGER_LOG_LEVEL").env_remove("IDEMPOTENCY_PROXY_THREADS");
+        command.args(["--store", store]).envs(losses)
+    })
 }
 
 impl Backend {

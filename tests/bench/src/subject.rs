@@ -36,6 +36,12 @@ pub enum Subject {
     Inline(Store),
     /// The module of release 0.2.0 in its own `envoy.yaml`, on the same ledger. It writes no guard.
     Released(Store),
+    /// Today's module without the guard, in the `envoy.yaml` of release 0.2.0.
+    InReleasedFile(Store),
+    /// `idempotency-proxy` with the ledger inside and default settings, behind Envoy without a filter.
+    Proxied(Store),
+    /// The same with `scope.guard: "never"`.
+    ProxiedUnguarded(Store),
     /// On one of the two kinds of Redis.
     Idempotent(Store),
     Idemkit,
@@ -48,10 +54,17 @@ impl Subject {
             Self::Routed(store)
             | Self::Unguarded(store)
             | Self::Inline(store)
-            | Self::Released(store) => Some(store),
+            | Self::Released(store)
+            | Self::InReleasedFile(store)
+            | Self::Proxied(store)
+            | Self::ProxiedUnguarded(store) => Some(store),
             Self::Parsing | Self::ManyRoutes => Some(Store::Postgres),
             Self::NoFilter | Self::Idempotent(_) | Self::Idemkit => None,
         }
+    }
+
+    pub fn is_proxied(self) -> bool {
+        matches!(self, Self::Proxied(_) | Self::ProxiedUnguarded(_))
     }
 
     /// The subject whose database it uses.
@@ -87,6 +100,9 @@ impl fmt::Display for Subject {
             Self::ManyRoutes => f.write_str("PostgreSQL, 4,096 routes"),
             Self::Inline(store) => write!(f, "{store}, inline"),
             Self::Released(store) => write!(f, "{store}, release 0.2.0"),
+            Self::InReleasedFile(store) => write!(f, "{store}, no guard, in 0.2.0's file"),
+            Self::Proxied(store) => write!(f, "The proxy on {store}"),
+            Self::ProxiedUnguarded(store) => write!(f, "The proxy on {store}, no guard"),
             Self::Idempotent(store) => write!(f, "idempotent on {store}"),
             Self::Idemkit => f.write_str("idemkit on PostgreSQL"),
         }

@@ -10,7 +10,7 @@ use testkit::{Process, Scratch, free_port};
 
 use crate::subject::Subject;
 
-const PROTECTED: [&str; 3] = ["/orders", "/uploads", "/reports"];
+pub const PROTECTED: [&str; 3] = ["/orders", "/uploads", "/reports"];
 
 /// Where a subject's listener sends its requests, and its filter its ledger calls.
 pub struct Wiring {
@@ -19,13 +19,13 @@ pub struct Wiring {
     pub ledger: Option<u16>,
 }
 
-pub struct Proxy {
+pub struct Envoy {
     pub process: Process,
     pub ports: BTreeMap<Subject, u16>,
     _folder: Scratch,
 }
 
-impl Proxy {
+impl Envoy {
     pub fn start(wirings: &[Wiring]) -> Self {
         let (admin, folder) = (free_port(), Scratch::new());
         let mut config = EnvoyConfig::load("envoy/envoy.yaml");
@@ -55,7 +55,7 @@ impl Proxy {
 fn own_config(wiring: &Wiring, port: u16) -> EnvoyConfig {
     let subject = wiring.subject;
     let mut config = match (subject, wiring.ledger) {
-        (Subject::Released(_), _) => Release::V0_2.proxy(),
+        (Subject::Released(_) | Subject::InReleasedFile(_), _) => Release::V0_2.proxy(),
         (Subject::Inline(_), _) | (_, None) => EnvoyConfig::load("envoy/inline.yaml"),
         (_, Some(ledger)) => {
             let mut shipped = EnvoyConfig::load("envoy/envoy.yaml");
@@ -72,6 +72,9 @@ fn own_config(wiring: &Wiring, port: u16) -> EnvoyConfig {
         config.edit_filter(|filter| {
             filter["ledger"]["cluster"] = json!(ledger_name);
             filter["routes"] = routes(subject);
+            if matches!(subject, Subject::InReleasedFile(_)) {
+                filter["defaults"]["scope"]["guard"] = json!("never");
+            }
         });
         let vm = &mut config.plugin()["vm_config"];
         if matches!(subject, Subject::Released(_)) {
