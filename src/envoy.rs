@@ -407,11 +407,8 @@ impl Filter {
 
     /// Puts a request's disposition and record where access logs can read them.
     fn log(&mut self, id: StreamId, counter: Counter, record: Option<String>) {
-        let outcome = match counter {
-            Counter::Enforced(disposition) => Bytes::from(disposition.name()),
-            Counter::Observed(disposition) => format!("observed-{}", disposition.name()).into(),
-            Counter::Scope(_) | Counter::Event(_) => return,
-        };
+        let Some(outcome) = counter.disposition_name() else { return };
+        let outcome = Bytes::from(outcome.into_owned());
         self.scheduler.command(id, StreamCommand::SetFilterState(OUTCOME.into(), outcome));
         if let Some(record) = record {
             self.scheduler.command(id, StreamCommand::SetFilterState(RECORD.into(), record.into()));

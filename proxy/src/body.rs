@@ -16,11 +16,7 @@ pub type Body = Pin<Box<dyn HttpBody<Data = Bytes, Error = Error>>>;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
-pub fn boxed(body: impl HttpBody<Data = Bytes, Error: Into<Error>> + 'static) -> Body {
-    Box::pin(body.map_err(Into::into))
-}
-
-/// The same body, which keeps `guard` until it has been sent or given up.
+/// A body that keeps `guard` until it has been sent or given up.
 pub fn holding(
     body: impl HttpBody<Data = Bytes, Error: Into<Error>> + 'static,
     guard: impl Sized + 'static,
@@ -34,7 +30,7 @@ pub fn holding(
 /// A body that is at hand. With trailers it has no stated length, since HTTP/1.1 then needs chunks.
 pub fn whole(data: Bytes, trailers: HeaderMap) -> Body {
     if trailers.is_empty() {
-        return boxed(Full::new(data));
+        return Box::pin(Full::new(data).map_err(Into::into));
     }
     let frames = [Frame::data(data), Frame::trailers(trailers)].map(Ok::<_, Error>);
     Box::pin(http_body_util::StreamBody::new(futures_util::stream::iter(frames)))

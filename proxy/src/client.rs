@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Body as _;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http1;
 use hyper::header::{
     CONNECTION, CONTENT_LENGTH, HOST, HeaderValue, TE, TRANSFER_ENCODING, UPGRADE,
 };
@@ -22,7 +22,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::origin::Origin;
-use self::origin::{MAX_STREAMS, Sender};
+use self::origin::{Http2, Sender};
 use crate::body::{self, Body};
 use crate::hop;
 
@@ -39,7 +39,7 @@ pub struct Pool {
     /// The connections that carry no request, with the latest last.
     http1: RefCell<Vec<Idle<http1::SendRequest<Body>>>>,
     /// Each request holds a clone of its connection, so the count of clones is its load.
-    http2: RefCell<Vec<Idle<Rc<http2::SendRequest<Body>>>>>,
+    http2: RefCell<Vec<Idle<Rc<Http2>>>>,
     /// Requests that arrive together wait for one HTTP/2 connection, and do not each open their own.
     connecting: Mutex<()>,
 }
@@ -99,11 +99,7 @@ impl Pool {
                 }
                 Sender::Http2(sender) => {
                     let request = for_http2(request, &self.origin)?;
-                    timeout_at(
-                        deadline,
-                        http2::SendRequest::clone(sender).try_send_request(request),
-                    )
-                    .await
+                    timeout_at(deadline, sender.sender.clone().try_send_request(request)).await
                 }
             };
             match sent.map_err(|_| Failure::TimedOut)? {
@@ -131,9 +127,8 @@ impl Pool {
     fn reuse(&self, wants_upgrade: bool) -> Option<Sender> {
         if !wants_upgrade && self.origin.speaks_http2() {
             let connections = self.http2.borrow();
-            let has_room = |it: &&Idle<Rc<http2::SendRequest<Body>>>| {
-                Rc::strong_count(&it.sender) <= MAX_STREAMS && !it.sender.is_closed()
-            };
+            let has_room =
+                |it: &&Idle<Rc<Http2>>| Rc::strong_count(&it.sender) <= (it.sender.max_streams)();
             return Some(Sender::Http2(Rc::clone(&connections.iter().find(has_room)?.sender)));
         }
         let mut idle = self.http1.borrow_mut();
@@ -176,7 +171,7 @@ async fn close_idle_connections(pool: Weak<Pool>, idle_timeout: Duration) {
             if Rc::strong_count(&it.sender) > 1 {
                 it.since = Instant::now();
             }
-            !it.sender.is_closed() && it.since.elapsed() < idle_timeout
+            it.since.elapsed() < idle_timeout
         });
     }
 }

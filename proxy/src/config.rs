@@ -16,7 +16,7 @@ const READ_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Checked {
     json: Vec<u8>,
     flags: proxy::Flags,
-    /// The longest that any route lets a request wait and then run.
+    /// The longest that a protected request can take, under this configuration or an earlier one.
     pub longest_request: Duration,
 }
 
@@ -33,9 +33,12 @@ impl Checked {
         for warning in warnings {
             tracing::warn!("{warning}");
         }
-        let longest_request =
-            config.routes.protected().map(|(_, it)| it.wait + it.forward.timeout).max();
-        Ok(Self { json, flags, longest_request: longest_request.unwrap_or_default() })
+        let routes = config.routes.protected();
+        let longest_call =
+            routes.map(|(_, it)| it.wait + it.lookup.timeout + it.forward.timeout).max();
+        // Before the call and after it, a body moves and the ledger answers.
+        let around = 2 * (config.limits.body_timeout + config.ledger.timeout);
+        Ok(Self { json, flags, longest_request: longest_call.unwrap_or_default() + around })
     }
 
     pub fn compile(&self) -> anyhow::Result<Config> {
@@ -75,7 +78,9 @@ pub async fn follow(file: PathBuf, current: watch::Sender<Arc<Checked>>) {
             applied = found.clone();
             let json = found.clone().map_err(anyhow::Error::msg);
             match json.and_then(|json| Checked::new(json, flags.clone())) {
-                Ok(checked) => {
+                Ok(mut checked) => {
+                    let earlier = current.borrow().longest_request;
+                    checked.longest_request = checked.longest_request.max(earlier);
                     current.send_replace(checked.into());
                     tracing::info!("the configuration has changed");
                 }

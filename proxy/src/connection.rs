@@ -7,6 +7,8 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -18,6 +20,7 @@ use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use crate::socket::{Peer, STALL_TIMEOUT, Socket};
 use crate::worker::Worker;
 use crate::{body, exchange, hop};
 
@@ -25,11 +28,10 @@ use crate::{body, exchange, hop};
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
 /// The most header lines in an HTTP/1.1 head.
 pub const MAX_HEADERS: usize = 200;
-/// What a peer may send ahead on one HTTP/2 stream.
-pub const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 
 const MAX_STREAMS: u32 = 1024;
-const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+/// What a client may send ahead on one HTTP/2 stream.
+const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 /// How long an HTTP/2 client may take to answer a ping, and how long it goes without one.
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -59,10 +61,10 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
 }
 
 pub async fn serve(worker: Rc<Worker>, accepted: Accepted) {
-    let Ok(stream) = TcpStream::from_std(accepted.stream) else { return };
-    // The kernel ends a connection whose peer takes none of the bytes that wait for it.
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(Duration::from_secs(300)));
+    let stream = TcpStream::from_std(accepted.stream);
+    let Ok(stream) = stream.and_then(|it| Socket::new(it, Peer::Client, STALL_TIMEOUT)) else {
+        return;
+    };
     let (address, open) = (accepted.peer.ip().to_canonical(), accepted._open);
     let Some(tls) = &worker.shared.tls else { return speak(stream, worker, address, open).await };
     match timeout(HANDSHAKE_TIMEOUT, Box::pin(tls.accept(stream))).await {
@@ -93,8 +95,10 @@ async fn speak(
         }
     });
 
-    let service = service_fn(move |mut request| {
-        let (call, downstream) = (downstream.calls.begin(), Rc::clone(&downstream));
+    let service = service_fn(move |request: Request<Incoming>| {
+        // A call lasts until both its bodies have ended, in whichever order.
+        let (call, downstream) = (Rc::new(downstream.calls.begin()), Rc::clone(&downstream));
+        let mut request = request.map(|it| body::holding(it, Rc::clone(&call)));
         let head = std::mem::take(&mut *raw_head.lock().unwrap_or_else(PoisonError::into_inner));
         let own_answer = hop::accept(&mut request, &head, &downstream);
         async move {
@@ -128,6 +132,7 @@ fn builder() -> auto::Builder<LocalExecutor> {
         .timer(TokioTimer::new())
         // This timer also runs between requests, so the short one for a head is in `Watched`.
         .header_read_timeout(IDLE_TIMEOUT)
+        .preserve_header_case(true)
         .max_buf_size(MAX_HEAD_BYTES)
         .max_headers(MAX_HEADERS);
     builder
@@ -141,6 +146,7 @@ fn builder() -> auto::Builder<LocalExecutor> {
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
         .max_send_buf_size(MAX_HEAD_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        // Uploads that the service does not read must leave room for all the others.
+        .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS);
     builder
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use engine::{Action, Event, Interest, Stage, StreamAction};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use hyper::header::{CONNECTION, EXPECT, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request, Response, StatusCode, Version};
@@ -44,7 +44,7 @@ struct Upload {
     has_ended: bool,
 }
 
-pub async fn handle(request: Request<Incoming>, downstream: Rc<Downstream>) -> Response<Body> {
+pub async fn handle(request: Request<Body>, downstream: Rc<Downstream>) -> Response<Body> {
     let (driver, shared) = (downstream.worker.driver(), &downstream.worker.shared);
     let (request, body) = request.into_parts();
     let mut head = message::request_head(&request);
@@ -57,13 +57,14 @@ pub async fn handle(request: Request<Incoming>, downstream: Rc<Downstream>) -> R
         }
     }
     let Some(route) = route else {
-        return exchange.pass(body::boxed(body), None, &downstream).await;
+        return pass::unrouted(Request::from_parts(exchange.request, body), &downstream).await;
     };
 
-    let headers = &exchange.request.headers;
+    let (headers, settings) = (&exchange.request.headers, &route.settings);
+    let needs_claims = settings.scope.reads_claims() || settings.labels.sources().next().is_some();
     let token = match &shared.verifier {
-        Some(verifier) => verifier.verify(headers).await,
-        None => None,
+        Some(verifier) if needs_claims => verifier.verify(headers).await,
+        _ => None,
     };
     let sender = Sender { headers, trusted_hops: shared.trusted_hops, token };
     let stream = driver.begin(route, head, !body.is_end_stream(), &sender);
@@ -76,7 +77,7 @@ impl Exchange {
     async fn follow(
         &mut self,
         stream: Stream,
-        mut body: Incoming,
+        mut body: Body,
         downstream: &Rc<Downstream>,
     ) -> Response<Body> {
         let mut upload = Upload { has_ended: body.is_end_stream(), ..Upload::default() };
@@ -91,7 +92,7 @@ impl Exchange {
             None if self.interest.holds => self.hold(&stream, &mut body, &mut upload).await,
             None => {
                 let observer = (self.interest != Interest::NONE).then_some(stream);
-                return self.pass(body::boxed(body), observer, downstream).await;
+                return self.pass(body, observer, downstream).await;
             }
         };
         match verdict {
@@ -105,7 +106,7 @@ impl Exchange {
     }
 
     /// Keeps the request from the service, and reads its body for as long as the engine wants it.
-    async fn hold(&mut self, stream: &Stream, body: &mut Incoming, upload: &mut Upload) -> Verdict {
+    async fn hold(&mut self, stream: &Stream, body: &mut Body, upload: &mut Upload) -> Verdict {
         loop {
             let is_reading = matches!(self.interest.stage, Stage::Reading { .. });
             let frame = tokio::select! {
@@ -165,7 +166,7 @@ impl Exchange {
             }
             StreamAction::Log(disposition, record) => tracing::debug!(
                 method = %self.request.method,
-                disposition = disposition.name(),
+                disposition = disposition.disposition_name().as_deref(),
                 record = record.map(tracing::field::display),
                 "a protected request",
             ),
@@ -188,7 +189,7 @@ impl Exchange {
     }
 
     /// Answers a request whose body has not been read to its end.
-    fn answer_early(&self, mut response: Response<Body>, mut body: Incoming) -> Response<Body> {
+    fn answer_early(&self, mut response: Response<Body>, mut body: Body) -> Response<Body> {
         // A client that still waits for `100 Continue` may send its body, or its next request.
         if self.request.version != Version::HTTP_2 && self.request.headers.contains_key(EXPECT) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

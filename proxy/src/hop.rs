@@ -4,11 +4,11 @@
 //! Invariant: it runs before the engine, so the engine judges the request that the service gets.
 
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderMap, HeaderName, HeaderValue, MAX_FORWARDS, TE,
+    CONNECTION, COOKIE, HOST, HeaderMap, HeaderName, HeaderValue, MAX_FORWARDS, TE,
     TRANSFER_ENCODING, UPGRADE, VIA,
 };
 use hyper::http::uri::Authority;
-use hyper::{Method, Request, Response, StatusCode, Uri, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 
 use crate::body::Body;
 use crate::connection::{Downstream, MAX_HEADERS};
@@ -62,6 +62,10 @@ fn prepare<B>(
     let headers = request.headers_mut();
     let takes_trailers = items(headers, TE).any(|it| it.eq_ignore_ascii_case(b"trailers"));
     let upgrade = if version == Version::HTTP_11 { wanted_upgrade(headers) } else { None };
+    // Such a service may speak no HTTP/1.1, which only a WebSocket cannot do without.
+    let upstream = &downstream.worker.shared.upstream;
+    let upgrade =
+        upgrade.filter(|it| !upstream.is_h2c() || it.as_bytes().eq_ignore_ascii_case(b"websocket"));
     remove_per_hop(headers);
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -82,16 +86,14 @@ fn prepare<B>(
     join_lines(headers, FORWARDED_FOR, ", ", Some(&downstream.address.to_string()));
     let scheme = if downstream.worker.shared.tls.is_some() { "https" } else { "http" };
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
-    settle_host(request, downstream.worker.shared.upstream.authority())
+    settle_host(request, upstream.authority())
 }
 
-/// Readies a response for the previous hop, or says why it cannot be trusted.
+/// Readies a response for the previous hop, or says why it cannot be trusted. hyper has already
+/// dropped a `Content-Length` that stood beside `Transfer-Encoding`, as RFC 9112 asks of a gateway.
 pub fn accept_response(status: StatusCode, headers: &mut HeaderMap) -> Result<(), &'static str> {
     if has_unknown_coding(headers) {
         return Err("its response has a Transfer-Encoding other than chunked");
-    }
-    if headers.contains_key(TRANSFER_ENCODING) && headers.contains_key(CONTENT_LENGTH) {
-        return Err("its response has both Content-Length and Transfer-Encoding");
     }
     let upgrade =
         headers.get(UPGRADE).filter(|_| status == StatusCode::SWITCHING_PROTOCOLS).cloned();
@@ -187,6 +189,10 @@ fn settle_host<B>(request: &mut Request<B>, upstream: &Authority) -> Result<(), 
     }
     let host = HeaderValue::try_from(host.as_str()).map_err(|_| unusable)?;
     request.headers_mut().insert(HOST, host);
-    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    if request.uri().authority().is_some() {
+        // Unlike the bare text, this has a slash before a query that follows the host.
+        let target = request.uri().path_and_query().map_or("/".into(), ToString::to_string);
+        *request.uri_mut() = target.try_into().map_err(|_| unusable)?;
+    }
     Ok(())
 }

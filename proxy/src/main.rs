@@ -23,6 +23,7 @@ mod metrics;
 mod pass;
 mod peer;
 mod server;
+mod socket;
 mod worker;
 
 use std::process::ExitCode;

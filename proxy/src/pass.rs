@@ -4,14 +4,16 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use engine::{Event, Fate};
+use hyper::body::Body as _;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode};
+use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use policy::headers::Headers;
 use tokio::time::Instant;
 
-use crate::body::{Body, Inspected};
+use crate::body::{self, Body, Inspected};
 use crate::client::Failure;
 use crate::connection::Downstream;
 use crate::driver::Stream;
@@ -20,6 +22,21 @@ use crate::{calls, message};
 /// How long the service may take to begin its response. Clients and gateways have shorter limits.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// For a request that no route covers. One that only reads is sent once more if it fails, since the
+/// usual cause is a connection that the service was closing.
+pub async fn unrouted(request: Request<Body>, downstream: &Rc<Downstream>) -> Response<Body> {
+    if !request.method().is_safe() || !request.body().is_end_stream() {
+        return pass(request, None, downstream).await;
+    }
+    let head = request.into_parts().0;
+    let copy = || Request::from_parts(head.clone(), body::whole(Bytes::new(), HeaderMap::new()));
+    match send(copy(), downstream).await {
+        Ok(response) => response,
+        Err(failure @ Failure::TimedOut) => fail(failure, None, downstream),
+        Err(_) => pass(copy(), None, downstream).await,
+    }
+}
+
 /// `observer` is shown the request and its response as they pass.
 pub async fn pass(
     mut request: Request<Body>,
@@ -27,23 +44,28 @@ pub async fn pass(
     downstream: &Rc<Downstream>,
 ) -> Response<Body> {
     let observer = observer.map(Rc::new);
-    let upgrade = request.extensions_mut().remove::<OnUpgrade>();
     if let Some(stream) = &observer {
         request = request.map(|body| observe_request(body, Rc::clone(stream)));
     }
+    match (send(request, downstream).await, observer) {
+        (Ok(response), Some(stream)) => observe_response(response, stream),
+        (Ok(response), None) => response,
+        (Err(failure), observer) => fail(failure, observer, downstream),
+    }
+}
+
+async fn send(
+    mut request: Request<Body>,
+    downstream: &Rc<Downstream>,
+) -> Result<Response<Body>, Failure> {
+    let upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let deadline = Instant::now() + RESPONSE_TIMEOUT;
-    let mut response = match downstream.worker.upstream.send(request, deadline).await {
-        Ok(response) => response,
-        Err(failure) => return fail(failure, observer, downstream),
-    };
+    let mut response = downstream.worker.upstream.send(request, deadline).await?;
     if let Some(client) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         let service = hyper::upgrade::on(&mut response);
         tokio::task::spawn_local(tunnel(client, service, Rc::clone(downstream)));
     }
-    match observer {
-        Some(stream) => observe_response(response, stream),
-        None => response,
-    }
+    Ok(response)
 }
 
 fn fail(failure: Failure, observer: Option<Rc<Stream>>, downstream: &Downstream) -> Response<Body> {

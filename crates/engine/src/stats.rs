@@ -3,6 +3,7 @@
 
 mod routes;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -96,6 +97,15 @@ impl Counter {
             .flat_map(|disposition| [Self::Enforced(disposition), Self::Observed(disposition)])
             .chain(ScopeKind::ALL.into_iter().map(Self::Scope))
             .chain(Event::ALL.iter().copied().map(Self::Event))
+    }
+
+    /// How a log names it, if it is a disposition.
+    pub fn disposition_name(self) -> Option<Cow<'static, str>> {
+        match self {
+            Self::Enforced(disposition) => Some(disposition.name().into()),
+            Self::Observed(disposition) => Some(format!("observed-{}", disposition.name()).into()),
+            Self::Scope(_) | Self::Event(_) => None,
+        }
     }
 
     pub fn name(self) -> String {

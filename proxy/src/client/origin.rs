@@ -1,12 +1,16 @@
 //! A server that the proxy calls, and how to connect to it. No message here quotes a URL, which may
 //! hold a password.
 
+use std::cell::RefCell;
 use std::fmt;
+use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use futures_util::FutureExt;
 use hyper::Uri;
 use hyper::client::conn::{http1, http2};
 use hyper::http::uri::{Authority, Scheme};
@@ -21,10 +25,16 @@ use tokio::task::spawn_local;
 use tokio_rustls::TlsConnector;
 
 use crate::body::Body;
-use crate::connection::{LocalExecutor, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW_BYTES};
+use crate::connection::{LocalExecutor, MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::socket::{Peer, STALL_TIMEOUT, Socket};
 
-/// Requests on one HTTP/2 connection. RFC 9113 advises servers to allow at least this many.
-pub const MAX_STREAMS: usize = 100;
+/// Requests on one HTTP/2 connection, unless its server allows fewer.
+const MAX_STREAMS: usize = 100;
+/// What a server may send ahead on one HTTP/2 stream.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// An HTTP/2 server always reads, so one that takes no bytes is gone. Until that is noticed, each
+/// further request on its connection would end as unknown.
+const HTTP2_STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Connections to one server, from all threads together. A request that needs one more gets 503.
 const MAX_CONNECTIONS: usize = 10_000;
 
@@ -43,7 +53,14 @@ pub struct Origin {
 
 pub enum Sender {
     Http1(http1::SendRequest<Body>),
-    Http2(Rc<http2::SendRequest<Body>>),
+    Http2(Rc<Http2>),
+}
+
+pub struct Http2 {
+    pub sender: http2::SendRequest<Body>,
+    /// How many requests it can carry just now. A further one would wait in hyper, and if it timed
+    /// out there, nothing would show that it was never sent.
+    pub max_streams: Box<dyn Fn() -> usize>,
 }
 
 impl Origin {
@@ -95,15 +112,20 @@ impl Origin {
         self.speaks_http2.load(Ordering::Relaxed)
     }
 
+    pub fn is_h2c(&self) -> bool {
+        self.tls.is_none() && self.speaks_http2()
+    }
+
     pub async fn connect(&self, needs_http1: bool) -> anyhow::Result<Sender> {
         let place = Arc::clone(&self.room).try_acquire_owned();
         let place =
             place.ok().with_context(|| format!("{MAX_CONNECTIONS} connections are open"))?;
         let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
-        stream.set_nodelay(true)?;
-        socket2::SockRef::from(&stream).set_keepalive(true)?;
+        let expects_http2 = self.speaks_http2() && !needs_http1;
+        let stall_timeout = if expects_http2 { HTTP2_STALL_TIMEOUT } else { STALL_TIMEOUT };
+        let stream = Socket::new(stream, Peer::Server, stall_timeout)?;
         let Some((connector, name)) = &self.tls else {
-            return handshake(stream, self.speaks_http2() && !needs_http1, place).await;
+            return handshake(stream, expects_http2, place).await;
         };
         let mut protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         if needs_http1 {
@@ -149,11 +171,17 @@ async fn handshake(
             .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS as u32)
             .handshake(stream)
             .await?;
-        run_connection(connection, place);
-        return Ok(Sender::Http2(sender.into()));
+        let connection = Rc::new(RefCell::new(connection));
+        let while_open = Rc::downgrade(&connection);
+        let max_streams = Box::new(move || match while_open.upgrade() {
+            Some(connection) => connection.borrow().current_max_send_streams().min(MAX_STREAMS),
+            None => 0,
+        });
+        run_connection(poll_fn(move |context| connection.borrow_mut().poll_unpin(context)), place);
+        return Ok(Sender::Http2(Rc::new(Http2 { sender, max_streams })));
     }
     let mut builder = http1::Builder::new();
-    builder.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
+    builder.preserve_header_case(true).max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
     let (sender, connection) = builder.handshake(stream).await?;
     run_connection(connection.with_upgrades(), place);
     Ok(Sender::Http1(sender))
@@ -169,12 +197,7 @@ fn run_connection(connection: impl Future + 'static, place: OwnedSemaphorePermit
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_h2c = self.tls.is_none() && self.speaks_http2();
-        write!(
-            f,
-            "{}://{}",
-            if is_h2c { "h2c".into() } else { self.scheme().to_string() },
-            self.authority
-        )
+        let scheme = self.scheme();
+        write!(f, "{}://{}", if self.is_h2c() { "h2c" } else { scheme.as_str() }, self.authority)
     }
 }

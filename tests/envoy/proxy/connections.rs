@@ -199,3 +199,31 @@ fn tls_is_served_and_an_upstreams_certificate_is_verified() {
     doubting.wait_for_log("invalid peer certificate");
     service.assert_ran(2);
 }
+
+#[test]
+fn a_server_that_allows_one_stream_gets_a_connection_for_each_request() {
+    let (sender, arrivals) = std::sync::mpsc::channel();
+    let port = plain::listen(move |mut socket| {
+        const ONE_STREAM: [u8; 15] = [0, 0, 6, 4, 0, 0, 0, 0, 0, 0, 3, 0, 0, 0, 1];
+        socket.read_exact(&mut [0; 24]).unwrap();
+        socket.write_all(&ONE_STREAM).unwrap();
+        let (mut head, mut has_request, mut knows_the_limit) = ([0; 9], false, false);
+        while socket.read_exact(&mut head).is_ok() {
+            let [a, b, c, frame, flags, ..] = head;
+            socket.read_exact(&mut vec![0; u32::from_be_bytes([0, a, b, c]) as usize]).unwrap();
+            has_request |= frame == 1;
+            knows_the_limit |= (frame, flags) == (4, 1);
+            if knows_the_limit && std::mem::take(&mut has_request) {
+                sender.send(()).unwrap();
+            }
+        }
+    });
+    let flags = ["--store=memory", "--threads=1"];
+    let proxy =
+        Proxy::start_with(&format!("h2c://127.0.0.1:{port}"), json!({}), |it| it.args(flags));
+    let mut open = Vec::new();
+    for _ in 0..3 {
+        open.push(post(&proxy).start());
+        arrivals.recv_timeout(testkit::DEADLINE).expect("a request at the server");
+    }
+}

@@ -1,9 +1,11 @@
 //! A message that two servers could read differently goes no further.
 
+use std::io::{ErrorKind, Read};
+
 use e2e::fresh_key;
 use serde_json::json;
 
-use super::{BODY, Site, raw_post};
+use super::{BODY, LAST_CHUNK, Site, raw_post};
 
 #[test]
 fn an_ambiguous_request_is_refused_and_its_connection_closed() {
@@ -76,7 +78,6 @@ fn a_malformed_body_does_not_run_and_blocks_nothing() {
 fn an_ambiguous_response_is_neither_delivered_nor_stored() {
     let site = Site::start(json!({}));
     for response in [
-        "HTTP/1.1 200 OK\r\ncontent-length: 1\r\ntransfer-encoding: chunked\r\n\r\n0\r\n\r\n",
         "HTTP/1.1 200 OK\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\nab",
         "HTTP/1.1 200 OK\r\ntransfer-encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
         "HTTP/1.1 101 Switching\r\nconnection: upgrade\r\nupgrade: a\r\n\r\n",
@@ -104,4 +105,57 @@ fn a_client_that_is_still_sending_gets_its_refusal() {
     for request in [large.chunked(1 << 16), large] {
         request.send().assert_problem(413, "request-too-large");
     }
+}
+
+#[test]
+fn a_response_with_two_framings_goes_on_with_one() {
+    let site = Site::start(json!({}));
+    for method in ["POST", "PUT"] {
+        let client = site.post(&fresh_key()).method(method).spawn();
+        let mut service = site.accept();
+        service.read_until(BODY);
+        service.write(
+            "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 1\r\n\
+             transfer-encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n",
+        );
+        assert_eq!(client.join().unwrap().assert_fresh(200).text(), "abc");
+    }
+}
+
+/// Such a client knows the end of a response only by the end of its connection.
+#[test]
+fn a_client_in_http_1_0_can_tell_a_broken_stream_from_a_whole_one() {
+    let mut site = Site::start(json!({}));
+    for ending in ["whole", "the service fails", "the proxy is killed"] {
+        let mut client = site.send(&raw_post(&fresh_key(), "").replace("HTTP/1.1", "HTTP/1.0"));
+        let mut service = site.begin_stream("");
+        service.write_chunk("start");
+        client.read_until("start");
+        match ending {
+            "whole" => service.write(LAST_CHUNK),
+            "the service fails" => drop(service),
+            _ => site.proxy.process.kill(),
+        }
+        let end = client.0.read(&mut [0; 1]).map_err(|error| error.kind());
+        assert_eq!(
+            end,
+            if ending == "whole" { Ok(0) } else { Err(ErrorKind::ConnectionReset) },
+            "{ending}"
+        );
+    }
+}
+
+/// The bytes of a late body are not those of the next request's head.
+#[test]
+fn two_framings_are_refused_after_a_body_that_came_later_than_its_response() {
+    let site = Site::start(json!({}));
+    let mut client = site.send("PUT / HTTP/1.1\r\nhost: a\r\ncontent-length: 4\r\n\r\n");
+    let mut service = site.accept();
+    service.read_head();
+    service.write("HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n");
+    client.read_head();
+    client.write("late");
+    service.read_until("late");
+    client.write("PUT / HTTP/1.1\r\nhost: a\r\ncontent-length: 5\r\ntransfer-encoding: chunked\r\n\r\n0\r\n\r\n");
+    assert!(client.read_to_end().contains("not both"));
 }

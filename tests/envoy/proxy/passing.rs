@@ -26,15 +26,15 @@ fn headers_for_one_hop_go_and_this_hop_is_named() {
     let head = service.read_head();
     assert!(head.starts_with("PUT //a/../b%2F?x=%20&y HTTP/1.1\r\n"), "{head}");
     let expected = [
-        "connection: te",
-        "content-length: 2",
-        "host: Shop.test:81",
-        "te: trailers",
-        "via: 1.1 edge, 1.1 idempotency-proxy",
-        "x-forwarded-for: 192.0.2.1, 127.0.0.1",
-        "x-forwarded-proto: https",
-        "x-tag: 1",
-        "x-tag: 2",
+        "Connection: te",
+        "Content-Length: 2",
+        "Host: Shop.test:81",
+        "TE: trailers",
+        "Via: 1.1 edge, 1.1 idempotency-proxy",
+        "X-Forwarded-For: 192.0.2.1, 127.0.0.1",
+        "X-Forwarded-Proto: https",
+        "X-Tag: 1",
+        "X-Tag: 2",
     ];
     assert_eq!(lines(&head), expected);
     assert_eq!(service.read_until("hi"), "hi");
@@ -44,7 +44,7 @@ fn headers_for_one_hop_go_and_this_hop_is_named() {
     );
     let head = client.read_head();
     assert!(head.starts_with("HTTP/1.1 299 Fine\r\n"), "{head}");
-    assert_eq!(lines(&head), ["content-length: 2", "set-cookie: a=1", "set-cookie: b=2"]);
+    assert_eq!(lines(&head), ["Content-Length: 2", "Set-Cookie: a=1", "Set-Cookie: b=2"]);
     assert_eq!(client.read_until("ho"), "ho");
 }
 
@@ -202,4 +202,56 @@ fn a_probe_in_http_1_0_needs_no_host() {
     assert!(service.read_head().contains("host: 127.0.0.1:"));
     service.write("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n");
     assert!(client.read_to_end().ends_with("\r\n\r\nok"));
+}
+
+#[test]
+fn a_target_with_a_host_and_no_path_gets_its_slash() {
+    let site = Site::start(json!({}));
+    let _client = site.send(&raw_post(&fresh_key(), "").replace("/chat", "http://shop.test?x=1"));
+    assert!(site.accept().read_head().starts_with("POST /?x=1 HTTP/1.1"));
+}
+
+#[test]
+fn an_answer_to_an_upload_that_the_service_did_not_read_reaches_its_client() {
+    let site = Site::start(json!({}));
+    let upload =
+        site.post("unused").without_key().method("PUT").body("text/plain", vec![0; 4 << 20]);
+    for _ in 0..10 {
+        let client = upload.http2().spawn();
+        let mut service = site.accept();
+        service.read_head();
+        service.write("HTTP/1.1 413 Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+        drop(service);
+        client.join().unwrap().assert_fresh(413);
+    }
+}
+
+#[test]
+fn only_a_request_that_merely_reads_is_sent_again_after_a_failure() {
+    let site = Site::start(
+        json!({ "routes": [{ "path": "/chat", "methods": ["GET"], "mode": "observe" }] }),
+    );
+    let fail_once = |line: &str| {
+        let client = site.send(&format!("{line} HTTP/1.1\r\nhost: a\r\n\r\n"));
+        assert!(site.accept().read_head().starts_with(line));
+        client
+    };
+    let mut client = fail_once("GET /page");
+    let mut service = site.accept();
+    service.read_head();
+    service.write("HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n");
+    assert!(client.read_head().starts_with("HTTP/1.1 204 "));
+    for line in ["DELETE /page", "GET /chat"] {
+        assert!(fail_once(line).read_head().starts_with("HTTP/1.1 502 "));
+    }
+    site.assert_no_further_request();
+}
+
+/// Apache's HttpClient makes this offer with every GET.
+#[test]
+fn an_offer_of_tls_does_not_keep_a_request_from_an_http2_service() {
+    let upstream = format!("h2c://127.0.0.1:{}", Backend::shared().http2_port);
+    let (_proxy, _service, request) = before_backend(&upstream, json!({}));
+    let request = request.method("GET").without_body();
+    request.header("connection", "upgrade").header("upgrade", "TLS/1.2").send().assert_fresh(201);
 }
