@@ -18,8 +18,9 @@ use crate::source::Source;
 /// Headers and claims that may hold a secret, besides [`CREDENTIALS`].
 #[rustfmt::skip]
 const SECRETS: &[&str] = &[
-    "*authorization", "*auth", "*cookie", "*token", "*key", "*secret*", "*password*", "*credential*",
-    "*signature*", "*hmac*", "*jwt*", "*assertion", "*oidc-data", "*csrf*", "*xsrf*", "dpop", "sid",
+    "*authorization*", "*authentication*", "*auth", "*bearer*", "*cookie*", "*token*", "*key",
+    "*api-key*", "*apikey*", "*secret*", "*passw*", "*passphrase*", "*credential*", "*signature*",
+    "*hmac*", "*jwt*", "*assertion", "*oidc-data", "*csrf*", "*xsrf*", "*otp", "dpop", "sid",
 ];
 
 /// The labels whose sources the request has.
