@@ -8,6 +8,7 @@ use ledger_protocol::wire::TOKEN_HEADER;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::browser;
 use super::problem::{Code, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +71,7 @@ impl Tokens {
                     "this route is closed, since the ledger was started with no token for it";
                 return Err(Problem::new(Code::Forbidden, detail));
             }
-            Access::Open => return Ok("(no token)".into()),
+            Access::Open => return browser::check_host(headers).map(|()| "(no token)".into()),
             Access::ByToken => {}
         }
         let token = offered(headers)

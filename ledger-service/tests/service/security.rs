@@ -214,3 +214,28 @@ fn a_page_of_another_site_can_call_nothing_even_where_the_routes_are_open() {
     ledger.api.check(1).expect("unknown");
     assert_eq!(page.with("x-requested-with", "console").post(&resolve, verdict).status, 204);
 }
+
+#[test]
+fn a_browser_reaches_open_routes_only_by_an_address_or_localhost() {
+    let open = ["--allow-unauthenticated", "--allow-unauthenticated-operators"];
+    let ledger = Ledger::spawn(&mut serve_without_tokens("memory", &open));
+    let page = ledger.admin.with("x-requested-with", "console");
+    for (header, value) in
+        [("origin", "null"), ("sec-fetch-site", "same-origin"), ("accept-language", "")]
+    {
+        let list = |host| page.with(header, value).with("host", host).get("/v1/records");
+        for host in ["ledger.test:7071", "127.0.0.1.test", "localhost.test"] {
+            list(host).expect_problem(403, "forbidden", "an IP address or localhost");
+        }
+        for host in ["127.0.0.1:7071", "[::1]:7071", "10.0.0.7", "LocalHost:7071"] {
+            assert_eq!(list(host).status, 200, "{host}");
+        }
+    }
+    let filter = ledger.api.with("host", "ledger.test");
+    let from_a_page = filter.with("origin", "http://ledger.test").with("x-requested-with", "a");
+    from_a_page.check(1).expect_problem(403, "forbidden", "an IP address or localhost");
+
+    // Programs may use any name. The second has the headers of Node's `fetch`.
+    filter.check(1).expect("absent");
+    filter.with("accept-language", "*").with("sec-fetch-mode", "cors").check(1).expect("absent");
+}
