@@ -8,6 +8,10 @@ export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? 
 export const sentence = (text) =>
   text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/[^.]$/, "$&.");
 
+/** Spells out invisible characters, with which one tenant's label could look like another's. */
+export const spelledOut = (text) =>
+  text.replace(/\p{Cf}/gu, (it) => `\\u{${it.codePointAt(0).toString(16)}}`);
+
 export const time = (rfc3339) => `${rfc3339.slice(0, 10)} ${rfc3339.slice(11, 19)} UTC`;
 
 export function span(seconds) {

@@ -2,6 +2,7 @@
 
 import { call, token } from "./api.js";
 import { el, fill } from "./dom.js";
+import { sentence } from "./format.js";
 import { overview } from "./overview.js";
 import { failure, field, heading, load, showUnknownCount } from "./parts.js";
 import { record } from "./record.js";
@@ -68,7 +69,7 @@ async function start() {
       user = await call("whoami");
     } catch (error) {
       if (error.status === 401) return signInForm();
-      if (error.status === 403) return closed();
+      if (error.status === 403) return closed(error);
       throw error;
     }
     nav.hidden = false;
@@ -81,7 +82,8 @@ async function start() {
 function identity() {
   const signOut = () => {
     token.forget();
-    start();
+    // The page also remembers the last key that was typed, which the next person must not see.
+    location.reload();
   };
   return [
     !user.name.startsWith("(") && el("bdi", user.name),
@@ -121,15 +123,14 @@ function signInForm() {
   );
 }
 
-function closed() {
+function closed(refusal) {
   const flags = [el("code", "--operator-token"), " or ", el("code", "--viewer-token")];
-  const cure = el(
-    "p.muted",
-    "This ledger has no token for its records. Start it with ",
-    flags,
-    ".",
+  return el(
+    "div.card.narrow",
+    el("h1", "The console is closed"),
+    el("p", sentence(refusal.message)),
+    el("p.muted", "To sign in here, start the ledger with ", flags, "."),
   );
-  return el("div.card.narrow", el("h1", "The console is closed"), cure);
 }
 
 addEventListener("hashchange", show);

@@ -121,7 +121,7 @@ function routes(all) {
     const filter = it.namespace === "(other)" ? {} : { namespace: it.namespace, route: it.route };
     const trend = ({ field, name, tone }, column) =>
       el(
-        "td",
+        "td.traffic",
         el(
           "div.trend",
           el("span", number(sum(it[field]))),
@@ -148,7 +148,7 @@ function routes(all) {
   const headings = [
     "Route",
     ...(hasNamespaces ? ["Namespace"] : []),
-    ...SERIES.map(({ name, about }) => el("th", { title: about }, name)),
+    ...SERIES.map(({ name, about }) => el("th.traffic", { title: about }, name)),
     el("th.end", "Unknown"),
   ];
   return el(

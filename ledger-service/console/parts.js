@@ -2,7 +2,7 @@
 
 import { queryString } from "./api.js";
 import { el, fill } from "./dom.js";
-import { sentence } from "./format.js";
+import { sentence, spelledOut } from "./format.js";
 
 export const STATES = {
   "in-flight": "In flight",
@@ -35,10 +35,10 @@ export function route(text) {
 }
 
 export function chip(label, href) {
-  const [, name, value] = label.match(/^(.*?)=(.*)$/s);
+  const [, name, value] = spelledOut(label).match(/^(.*?)=(.*)$/s);
   return el(
     href ? "a.chip" : "span.chip",
-    { href, title: label },
+    { href, title: spelledOut(label) },
     el("span.faint", name),
     " ",
     el("bdi", value),

@@ -23,11 +23,10 @@ export function record({ id: written, user, signal, reload }) {
       if (found.state === "in-flight") follow();
       return content(found, user, signal, reload);
     } catch (error) {
+      const heading = parts.heading("Record", el("code", id));
+      if (error.code === "invalid") return [heading, parts.failure(error)];
       if (error.code !== "no-record") throw error;
-      return [
-        parts.heading("Record", el("code", id)),
-        el("div.card", parts.noRecord("There is no record with this id")),
-      ];
+      return [heading, el("div.card", parts.noRecord("There is no record with this id"))];
     }
   });
 

@@ -119,6 +119,15 @@ export function resolve(records, onChanged) {
     isStale = true;
     const result = await send(passed, verdict, false);
     close.textContent = "Close";
+    // A second Escape or the Back button takes the dialog away, and the write goes on without it.
+    if (!dialog.isConnected) {
+      const done = result
+        ? `Resolved ${number(result.accepted.length)} of ${plural(passed.length, "record")}.`
+        : "Resolving failed, and some records may still be unknown. It is safe to repeat.";
+      parts.toast(done);
+      onChanged();
+      return;
+    }
     if (!result) return;
     const summary = `Resolved ${plural(result.accepted.length, "record")}.`;
     if (result.refused.length > 0) {

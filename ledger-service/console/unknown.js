@@ -1,7 +1,7 @@
 // The Unknown view: the queue of records to settle, oldest first.
 
 import { el, fill, refill } from "./dom.js";
-import { number, plural } from "./format.js";
+import { number, plural, spelledOut } from "./format.js";
 import { recordList } from "./list.js";
 import * as parts from "./parts.js";
 import { resolve } from "./resolve.js";
@@ -67,7 +67,13 @@ function filters(filter) {
       href: parts.unknownLink({ ...filter, [name]: null }),
       "aria-label": `Remove the filter on ${name}`,
     };
-    return el("a.chip.removes", attributes, el("span.faint", name), " ", el("bdi", value));
+    return el(
+      "a.chip.removes",
+      attributes,
+      el("span.faint", name),
+      " ",
+      el("bdi", spelledOut(value)),
+    );
   };
   return el(
     "div.chips",

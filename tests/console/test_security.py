@@ -3,10 +3,11 @@
 import base64
 import gzip
 import http.server
+import re
 import threading
 
 from browser import ConsoleTest
-from ledger import OPERATOR_TOKEN, record_id
+from ledger import OPERATOR_TOKEN, VIEWER_TOKEN, record_id
 from playwright.sync_api import expect
 
 MARKUP = (
@@ -21,6 +22,15 @@ OTHER_SITE = """async ([address, path]) => {
   await fetch(address + path, { method: "POST", headers, body }).catch(() => {});
   const frame = Object.assign(document.createElement("iframe"), { src: address });
   await new Promise((loaded) => (frame.onload = loaded, document.body.append(frame)));
+}"""
+
+# What a page can try once it has the ledger's origin. It hides as much of the browser as it may.
+SAME_ORIGIN = """async (path) => {
+  const headers = { "x-requested-with": "console", "accept-language": "", "user-agent": "curl" };
+  const hidden = { headers: { ...headers, "sec-fetch-mode": "cors" }, referrerPolicy: "no-referrer" };
+  const body = '{"executed": true, "reason": "forged"}';
+  const change = await fetch(`${path}/resolve`, { ...hidden, method: "POST", body });
+  return [change.status, (await fetch(path, hidden)).status];
 }"""
 
 
@@ -75,6 +85,14 @@ class Security(ConsoleTest):
             self.assertEqual(page.evaluate(attempt), "TypeError")
         self.assertIn("TrustedHTML", self.errors.pop())
 
+    def test_a_label_cannot_pass_for_another_tenants(self) -> None:
+        ledger = self.start_ledger()
+        ledger.lose("forged", labels={"tenant": "\u202eemca"})
+        ledger.lose("true", labels={"tenant": "acme"})
+        self.sign_in(ledger.console + "#/unknown", VIEWER_TOKEN)
+        self.page.get_by_role("link", name=r"tenant \u{202e}emca 1").click()
+        expect(self.rows()).to_have_text([re.compile(r"\\u\{202e\}emca.*request-forged")])
+
     def test_a_body_is_shown_truly_and_within_bounds(self) -> None:
         ledger, page = self.start_ledger(), self.page
         self.sign_in(ledger.console, OPERATOR_TOKEN)
@@ -112,7 +130,29 @@ class Security(ConsoleTest):
         self.assertIn('refusals_total{code="forbidden"} 1\n', metrics)
         other.close()
 
-        page.goto(console + "#/search")
+        page.goto(ledger.console + "#/search")
         page.get_by_label("Idempotency key").fill("lost")
         page.keyboard.press("Enter")
         expect(self.rows()).to_contain_text(["request-lost"])
+
+    def test_a_site_whose_name_leads_to_an_open_ledger_can_neither_change_nor_read(self) -> None:
+        ledger, page = self.start_ledger(is_open=True), self.page
+        ledger.lose("lost")
+        page.goto(ledger.console.replace("127.0.0.1", "elsewhere.test"))
+        self.expect_text("a browser may call only an IP address or localhost")
+        self.assertEqual(page.evaluate(SAME_ORIGIN, f"v1/records/{record_id('lost')}"), [403, 403])
+        self.assertEqual(ledger.state("lost"), "unknown")
+
+    def test_with_a_token_any_name_serves_and_signing_out_forgets_the_last_key(self) -> None:
+        ledger, page = self.start_ledger(), self.page
+        ledger.lose("hush/key")
+        self.sign_in(
+            ledger.console.replace("127.0.0.1", "ledger.test") + "#/search", OPERATOR_TOKEN
+        )
+        page.get_by_label("Idempotency key").fill("hush/key")
+        page.keyboard.press("Enter")
+        expect(self.rows()).to_have_count(1)
+        self.button("Sign out").click()
+        page.get_by_label("Token").fill(VIEWER_TOKEN)
+        page.keyboard.press("Enter")
+        expect(page.get_by_label("Idempotency key")).to_have_value(re.compile("^hash:"))

@@ -5,7 +5,7 @@ import re
 
 from browser import ConsoleTest
 from ledger import OPERATOR_TOKEN, VIEWER_TOKEN, record_id
-from playwright.sync_api import Locator, expect
+from playwright.sync_api import Locator, Route, expect
 
 
 class Views(ConsoleTest):
@@ -125,6 +125,49 @@ class Views(ConsoleTest):
         self.assertEqual(
             [(it["by"], it["reason"]) for it in changes], [("on-call", "incident 7")] * 519
         )
+
+    def test_a_write_whose_dialog_has_gone_still_reports_its_refusals(self) -> None:
+        ledger, page = self.start_ledger(), self.page
+        ledger.lose("lost")
+        ledger.lose("found")
+        self.sign_in(ledger.console, OPERATOR_TOKEN)
+        page.get_by_role("navigation").get_by_role("link", name="Unknown").click()
+        page.get_by_label("Select all records").check()
+        self.button("Resolve 2 records…").click()
+        page.get_by_label("It did not run").check()
+        page.get_by_label("How do you know?").fill("incident")
+        self.button("Dry run").click()
+        self.expect_text("2 records would be resolved")
+        ledger.call("complete", "found", response={"status": 201})
+
+        held: list[Route] = []
+        page.route("**/v1/changes", lambda route: held.append(route))
+        self.button("Resolve 2 records").click()
+        page.go_back()
+        expect(page.locator("h1")).to_have_text("Overview")
+        held.pop().continue_()
+        self.expect_text("Resolved 1 of 2 records.")
+
+    def test_a_malformed_record_id_is_shown_with_its_fault(self) -> None:
+        self.sign_in(self.start_ledger().console + "#/records/default:cut-sh", VIEWER_TOKEN)
+        expect(self.page.get_by_role("alert")).to_contain_text("64 hex digits")
+        self.expect_text("default:cut-sh")
+        expect(self.button("Try again")).to_have_count(0)
+
+    def test_a_phone_shows_each_routes_unknown_records_and_every_button(self) -> None:
+        ledger, page = self.start_ledger(), self.page
+        page.set_viewport_size({"width": 340, "height": 1400})
+        ledger.lose("lost", route="POST /orders/{id}/refunds/{refund}/reversals")
+        self.sign_in(ledger.console, OPERATOR_TOKEN)
+        count = self.rows().get_by_role("link", name="1 unknown record")
+        expect(count).to_be_in_viewport(ratio=1)
+        page.goto(f"{ledger.console}#/records/{record_id('lost')}")
+        self.button("Resolve…").click()
+        page.get_by_label("It did not run").check()
+        page.get_by_label("How do you know?").fill("incident")
+        self.button("Dry run").click()
+        for name in ["Resolve 1 record", "Cancel"]:
+            expect(self.button(name)).to_be_in_viewport(ratio=1)
 
     def tab_to(self, target: Locator) -> None:
         expect(target).to_be_visible()
