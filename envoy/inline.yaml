@@ -5,13 +5,13 @@ admin:
   address:
     socket_address: { address: 127.0.0.1, port_value: 9901 }
 
-# Optional, and not added by `adopt`: gives the filter's counts by route their labels.
+# A Wasm stat has no labels, so the filter writes them into its name, and these take them out again.
 stats_config:
   stats_tags:
-    - { tag_name: namespace, regex: '^wasmcustom\..*?(namespace=\.=(.*?);\.;)' }
-    - { tag_name: route, regex: '^wasmcustom\..*?(route=\.=(.*?);\.;)' }
-    - { tag_name: mode, regex: '^wasmcustom\..*?(mode=\.=(.*?);\.;)' }
-    - { tag_name: disposition, regex: '^wasmcustom\..*?(disposition=\.=(.*?);\.;)' }
+    - { tag_name: namespace, regex: 'wasmcustom\.idempotency\..*?(namespace=\.=(.*?);\.;)' }
+    - { tag_name: route, regex: 'wasmcustom\.idempotency\..*?(route=\.=(.*?);\.;)' }
+    - { tag_name: mode, regex: 'wasmcustom\.idempotency\..*?(mode=\.=(.*?);\.;)' }
+    - { tag_name: disposition, regex: 'wasmcustom\.idempotency\..*?(disposition=\.=(.*?);\.;)' }
 
 static_resources:
   listeners:

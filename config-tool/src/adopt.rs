@@ -17,6 +17,7 @@ mod resets;
 mod routes;
 mod settings;
 mod stand_in;
+mod stats;
 
 use std::fmt::Display;
 
@@ -109,6 +110,7 @@ pub fn run(
     if !extensions.items().iter().any(|it| it.get("typed_config").typed().0 == "InternalListener") {
         draft.append(&extensions, pieces.extension(), "which that listener needs");
     }
+    stats::label(bootstrap, &pieces, &mut draft);
     notes::add(&plan, &pieces, &mut draft);
 
     if document.merge_key.is_some() {

@@ -5,6 +5,16 @@ admin:
   address:
     socket_address: { address: 127.0.0.1, port_value: 9901 }
 
+# A Wasm stat has no labels, so the filter writes them into its name, and these take them out again.
+stats_config:
+  stats_tags:
+    - { tag_name: namespace, regex: 'wasmcustom\.idempotency\..*?(namespace=\.=(.*?);\.;)' }
+    - { tag_name: route, regex: 'wasmcustom\.idempotency\..*?(route=\.=(.*?);\.;)' }
+    - { tag_name: mode, regex: 'wasmcustom\.idempotency\..*?(mode=\.=(.*?);\.;)' }
+    - { tag_name: disposition, regex: 'wasmcustom\.idempotency\..*?(disposition=\.=(.*?);\.;)' }
+    # Envoy 1.36 puts the stand-in's name before the filter's stats.
+    - { tag_name: stand_in, regex: '^(cluster\.(.+)\.)wasmcustom\.idempotency\.' }
+
 bootstrap_extensions:
   - name: envoy.bootstrap.internal_listener
     typed_config:

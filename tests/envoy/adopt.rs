@@ -7,6 +7,7 @@ mod detour;
 mod pair;
 mod refusals;
 mod routes;
+mod stats;
 mod text;
 mod xds;
 
@@ -93,6 +94,7 @@ fn bare() -> EnvoyConfig {
     config.clusters().retain(|it| it["name"] == "backend");
     config.cluster("backend").as_object_mut().unwrap().remove("typed_extension_protocol_options");
     config.0.as_object_mut().unwrap().remove("bootstrap_extensions");
+    config.0.as_object_mut().unwrap().remove("stats_config");
     config
 }
 

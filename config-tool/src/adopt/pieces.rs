@@ -16,6 +16,7 @@ const SHIPPED: &str = include_str!("../../../envoy/envoy.yaml");
 pub const HTTP2: &str = "http2_protocol_options";
 pub const LOCAL_REPLIES: &str = "local_reply_config";
 pub const MANAGER: &str = "filter_chains.filters.typed_config";
+pub const STATS_TAGS: &str = "stats_config.stats_tags";
 
 pub struct Pieces<'a> {
     shipped: Node,
@@ -75,6 +76,10 @@ impl<'a> Pieces<'a> {
 
     pub fn extension(&self) -> Node {
         first(&At::root(&self.shipped), "bootstrap_extensions").node.clone()
+    }
+
+    pub fn stats_tags(&self) -> Vec<Node> {
+        At::root(&self.shipped).get(STATS_TAGS).items().iter().map(|it| it.node.clone()).collect()
     }
 
     pub fn method_matcher(&self) -> Node {
@@ -200,7 +205,7 @@ impl<'a> Pieces<'a> {
             route
         };
         let filters = self.backend_options().get("http_filters").items();
-        let sections: [(_, _, Vec<Node>); 5] = [
+        let sections: [(_, _, Vec<Node>); 6] = [
             (
                 "Before each route to a backend, put a copy of it with this matcher and this cluster.",
                 "routes",
@@ -222,10 +227,15 @@ impl<'a> Pieces<'a> {
                 backends.iter().map(|it| self.stub(it)).collect(),
             ),
             ("Add this to the bootstrap file.", "bootstrap_extensions", vec![self.extension()]),
+            (
+                "Add these to the bootstrap file, before any tags of yours.",
+                STATS_TAGS,
+                self.stats_tags(),
+            ),
         ];
         let section = |(comment, name, items): (&str, &str, Vec<Node>)| {
             let mut section = Node::default();
-            *section.member(name) = items.into();
+            *section.field(name) = items.into();
             format!("# {comment}\n{}", document::yaml(&section))
         };
         sections.map(section).join("\n")

@@ -107,6 +107,7 @@ fn routes_from_a_control_plane_get_the_pieces_that_adopt_would_have_added() {
     assert_eq!(pieces["clusters"][1], *whole.cluster("idempotency-ledger"));
     assert_eq!(pieces["listeners"][0], whole.listeners()[1]);
     assert_eq!(pieces["bootstrap_extensions"], whole.0["bootstrap_extensions"]);
+    assert_eq!(pieces["stats_config"], whole.0["stats_config"]);
 
     let mut config = bare();
     config.0["dynamic_resources"] = json!({ "lds_config": { "ads": {} } });

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use e2e::{Answer, Case, EnvoyConfig, Ledger, Mode, Stack, paths};
+use e2e::{
+    Answer, Backend, Case, EnvoyConfig, Ledger, Mode, Proxy, Request, Stack, fresh_key, paths,
+};
 use serde_json::{Value, json};
 use testkit::wait_for;
 
@@ -19,12 +21,6 @@ fn start() -> Case {
             { "path": "/misspelt", "mode": "observe" },
         ]);
     });
-    // The change that the manual asks for on Envoy 1.36.
-    if std::env::var("ENVOY_VERSION").is_ok_and(|version| version.starts_with("1.36")) {
-        for tag in config.0["stats_config"]["stats_tags"].as_array_mut().unwrap() {
-            tag["regex"] = tag["regex"].as_str().unwrap().replace('^', "").into();
-        }
-    }
     let ledger = Ledger::start_with("memory", |it| it.args(["--sweep-interval", "100ms"]));
     Case::new(Stack::start(config, ledger), Mode::ROUTED, "/orders")
 }
@@ -58,12 +54,29 @@ fn read(prometheus: &Prometheus, target: &Value, route: &str) -> BTreeMap<String
     named.collect()
 }
 
+fn dashboard() -> Value {
+    let text = std::fs::read_to_string(paths::repository("monitoring/dashboard.json")).unwrap();
+    serde_json::from_str(&text).unwrap()
+}
+
+fn wait_for_panel(prometheus: &Prometheus, title: &str, route: &str, expected: &[(&str, f64)]) {
+    let dashboard = dashboard();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let target = &panels.iter().find(|panel| panel["title"] == title).unwrap()["targets"][0];
+    let expected = expected.iter().map(|(legend, value)| (legend.to_string(), *value)).collect();
+    wait_for(&format!("{title:?} to show {expected:?} for {route}"), || {
+        (read(&prometheus, target, route) == expected).then_some(())
+    });
+}
+
 #[test]
 fn every_query_has_an_answer_and_the_rollout_row_tells_what_would_be_refused() {
     let case = start();
-    let prometheus = Prometheus::scraping(&case.stack);
-    let text = std::fs::read_to_string(paths::repository("monitoring/dashboard.json")).unwrap();
-    let dashboard: Value = serde_json::from_str(&text).unwrap();
+    let prometheus = Prometheus::scraping(&[
+        (case.stack.envoy().admin_port, "/stats/prometheus"),
+        (case.stack.ledger().admin_port, "/metrics"),
+    ]);
+    let dashboard = dashboard();
     let panels = dashboard["panels"].as_array().unwrap();
 
     // A rate needs a series to rise between two scrapes.
@@ -95,12 +108,7 @@ fn every_query_has_an_answer_and_the_rollout_row_tells_what_would_be_refused() {
         ("Routes that have never matched", all, &[("default /misspelt", 0.0)]),
         ("Unknown records by route", "POST /orders", &[("default POST /orders", 2.0)]),
     ] {
-        let target = &panels.iter().find(|panel| panel["title"] == title).unwrap()["targets"][0];
-        let expected =
-            expected.iter().map(|(legend, value)| (legend.to_string(), *value)).collect();
-        wait_for(&format!("{title:?} to show {expected:?} for {route}"), || {
-            (read(&prometheus, target, route) == expected).then_some(())
-        });
+        wait_for_panel(&prometheus, title, route, expected);
     }
 
     let targets = panels.iter().filter_map(|panel| panel["targets"].as_array()).flatten();
@@ -116,4 +124,34 @@ fn every_query_has_an_answer_and_the_rollout_row_tells_what_would_be_refused() {
         prometheus.query(series).into_iter().map(|(labels, _)| labels["route"].clone()).collect();
     assert_eq!(choices.len(), 8, "four paths, each with two methods: {choices:?}");
     assert!(choices.contains(refusing) && choices.contains("PATCH /misspelt"));
+}
+
+#[test]
+fn the_panels_by_route_read_the_proxy_too() {
+    let (backend, service) = (Backend::shared(), Backend::shared().new_service());
+    let routes = json!([{ "path": "/orders" }, { "path": "/tips", "mode": "observe" }, { "path": "/misspelt" }]);
+    let upstream = format!("http://127.0.0.1:{}", backend.http1_port);
+    let proxy = Proxy::start_with(&upstream, json!({ "routes": routes }), |command| {
+        command.args(["--store", "memory", "--sweep-interval", "100ms"])
+    });
+    let prometheus = Prometheus::scraping(&[(proxy.admin_port, "/metrics")]);
+    let post = |path| service.address(&Request::new(proxy.port, "POST", path)).bearer("alice");
+    service.will(Answer::status(502));
+    post("/orders").header("idempotency-key", &fresh_key()).send().assert_fresh(502);
+    post("/tips").send().assert_fresh(201);
+
+    for (title, expected) in [
+        ("Verdict by route", ("POST /tips", 1.0)),
+        ("Why they would be refused", ("POST /tips: key-missing", 1.0)),
+        ("Routes that have never matched", ("default /misspelt", 0.0)),
+        ("Unknown records by route", ("default POST /orders", 1.0)),
+    ] {
+        wait_for_panel(&prometheus, title, ".*", &[expected]);
+    }
+    let dashboard = dashboard();
+    let mut panels = dashboard["panels"].as_array().unwrap().iter();
+    let rates = panels.find(|panel| panel["title"] == "Requests by route").unwrap();
+    wait_for("the rate of forwarded orders", || {
+        read(&prometheus, &rates["targets"][0], "POST /orders").remove("POST /orders: forwarded")
+    });
 }

@@ -1,9 +1,9 @@
-//! A real Prometheus that scrapes one stack.
+//! A real Prometheus that scrapes what a test has started.
 
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use e2e::{Request, Stack, paths};
+use e2e::{Request, paths};
 use serde_json::{Value, json};
 use testkit::{Process, Scratch, free_port};
 
@@ -17,25 +17,16 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    pub fn scraping(stack: &Stack) -> Self {
-        let job = |name: &str, path: &str, port: u16| {
-            // The renaming that the manual asks for on Envoy 1.36.
-            let renaming = json!({
-                "source_labels": ["__name__"],
-                "regex": "envoy_cluster_wasmcustom_(idempotency_.*)",
-                "target_label": "__name__",
-            });
+    /// Each target is a port on loopback, and the path of its metrics.
+    pub fn scraping(targets: &[(u16, &str)]) -> Self {
+        let job = |(port, path): &(u16, &str)| {
             json!({
-                "job_name": name,
+                "job_name": port.to_string(),
                 "metrics_path": path,
                 "static_configs": [{ "targets": [format!("127.0.0.1:{port}")] }],
-                "metric_relabel_configs": [renaming],
             })
         };
-        let jobs = [
-            job("envoy", "/stats/prometheus", stack.envoy().admin_port),
-            job("ledger", "/metrics", stack.ledger().admin_port),
-        ];
+        let jobs: Vec<_> = targets.iter().map(job).collect();
         let config = json!({ "global": { "scrape_interval": "500ms" }, "scrape_configs": jobs });
         let (folder, port) = (Scratch::new(), free_port());
         let mut command = Command::new(paths::repository(".tools/prometheus"));
