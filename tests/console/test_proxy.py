@@ -2,8 +2,11 @@
 
 import http.server
 import json
+import sqlite3
 import subprocess
+import tempfile
 import threading
+from contextlib import closing
 
 from browser import ConsoleTest
 from ledger import BIN_DIR, OPERATOR_TOKEN
@@ -21,13 +24,13 @@ class Service(http.server.BaseHTTPRequestHandler):
 
 
 class InsideTheProxy(ConsoleTest):
-    def start_proxy(self) -> tuple[str, str]:
+    def start_proxy(self, *flags_of_the_store: str) -> tuple[str, str]:
         """Returns the addresses for clients and of the console."""
         service = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Service)
         threading.Thread(target=service.serve_forever, args=[0.01]).start()
         self.addCleanup(service.server_close)
         self.addCleanup(service.shutdown)
-        flags = [f"--upstream=http://127.0.0.1:{service.server_port}", "--store=memory"]
+        flags = [f"--upstream=http://127.0.0.1:{service.server_port}", *flags_of_the_store]
         flags += ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
         flags += [f"--operator-token={OPERATOR_TOKEN}"]
         command = [str(BIN_DIR / "idempotency-proxy"), *flags]
@@ -38,7 +41,7 @@ class InsideTheProxy(ConsoleTest):
         return f"http://{listening['listen']}/", f"http://{listening['admin_listen']}/"
 
     def test_a_lost_request_is_settled_and_its_retry_is_shown(self) -> None:
-        (front, console), page = self.start_proxy(), self.page
+        (front, console), page = self.start_proxy("--store=memory"), self.page
 
         def pay(status: int) -> int:
             headers = {"authorization": "Bearer alice", "idempotency-key": "order-0123456789abcdef"}
@@ -63,3 +66,13 @@ class InsideTheProxy(ConsoleTest):
         page.reload()
         self.button("Show the response").click()
         expect(page.get_by_label("Body")).to_have_text("paid")
+
+    def test_a_store_that_takes_no_write_shows_here_while_the_proxy_stays_ready(self) -> None:
+        file = self.enterContext(tempfile.TemporaryDirectory(prefix="idempotency-")) + "/records"
+        _, console = self.start_proxy(f"--store=sqlite://{file}", "--store-timeout=1s")
+        with closing(sqlite3.connect(file, timeout=60)) as another_writer:
+            another_writer.execute("BEGIN IMMEDIATE")
+            self.sign_in(console, OPERATOR_TOKEN)
+            self.expect_text("It takes no write")
+            self.assertEqual(self.page.request.get(console + "readyz").status, 200)
+        self.expect_text("It takes writes")

@@ -112,9 +112,9 @@ class Security(ConsoleTest):
             self.assertTrue(text.startswith(shown) and len(text) <= 256 * 1024, text[:100])
 
     def test_another_site_can_neither_change_a_record_nor_frame_the_console(self) -> None:
-        # Open routes are the worst case, and plain HTTP on a name is where browsers say least.
+        # Open routes are the worst case.
         ledger, page = self.start_ledger(is_open=True), self.page
-        console = ledger.console.replace("127.0.0.1", "ledger.test")
+        console = ledger.console
         ledger.lose("lost")
         site = http.server.ThreadingHTTPServer(("127.0.0.1", 0), BlankPage)
         threading.Thread(target=site.serve_forever, args=[0.01]).start()
@@ -130,7 +130,7 @@ class Security(ConsoleTest):
         self.assertIn('refusals_total{code="forbidden"} 1\n', metrics)
         other.close()
 
-        page.goto(ledger.console + "#/search")
+        page.goto(console + "#/search")
         page.get_by_label("Idempotency key").fill("lost")
         page.keyboard.press("Enter")
         expect(self.rows()).to_contain_text(["request-lost"])

@@ -1,5 +1,6 @@
 //! What the console shows besides records: who is signed in, the store's health, and each route.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -11,7 +12,7 @@ use utoipa::ToSchema;
 use super::problem::{Problem, ProblemJson};
 use super::{Role, Shared};
 use crate::metrics::Minute;
-use crate::store::LossCause;
+use crate::store::{LossCause, StoreError};
 
 /// How long the overview waits for the store to take a write.
 const PROBE_PATIENCE: Duration = Duration::from_millis(750);
@@ -113,8 +114,12 @@ pub async fn overview(
 ) -> Result<Json<OverviewJson>, Problem> {
     service.authorize(Role::Viewer, &headers)?;
     let (ledger, metrics) = (&service.ledger, service.ledger.metrics());
-    let probe = tokio::time::timeout(PROBE_PATIENCE, ledger.probe());
+    // The probe outlives this call. If it were dropped, a store that hangs would never count as down.
+    let probing = Arc::clone(&service);
+    let probe = tokio::spawn(async move { probing.ledger.probe().await });
+    let probe = tokio::time::timeout(PROBE_PATIENCE, probe);
     let (probe, unknown) = tokio::join!(probe, ledger.unknown_count());
+    let probe = probe.map(|ended| ended.map_err(StoreError::unavailable).flatten());
     let health = match probe {
         _ if metrics.store_full.get() == 1 => Health::Full,
         Ok(Ok(())) => Health::Ready,
