@@ -12,8 +12,7 @@ fn every_metric_in_the_alerts_exists(case: &Case) {
     case.post().send().assert_fresh(201);
     let ledger = case.stack.ledger().admin("GET", "/metrics").send().text();
     let exported = case.stack.envoy().admin("/stats/prometheus") + &ledger;
-    // The renaming that the manual asks for on Envoy 1.36.
-    assert_has_the_metrics_of_the_alerts(&exported.replace("envoy_cluster_wasmcustom_", ""));
+    assert_has_the_metrics_of_the_alerts(&exported);
 }
 
 #[test]
