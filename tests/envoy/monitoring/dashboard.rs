@@ -65,7 +65,7 @@ fn wait_for_panel(prometheus: &Prometheus, title: &str, route: &str, expected: &
     let target = &panels.iter().find(|panel| panel["title"] == title).unwrap()["targets"][0];
     let expected = expected.iter().map(|(legend, value)| (legend.to_string(), *value)).collect();
     wait_for(&format!("{title:?} to show {expected:?} for {route}"), || {
-        (read(&prometheus, target, route) == expected).then_some(())
+        (read(prometheus, target, route) == expected).then_some(())
     });
 }
 
@@ -137,7 +137,7 @@ fn the_panels_by_route_read_the_proxy_too() {
     let prometheus = Prometheus::scraping(&[(proxy.admin_port, "/metrics")]);
     let post = |path| service.address(&Request::new(proxy.port, "POST", path)).bearer("alice");
     service.will(Answer::status(502));
-    post("/orders").header("idempotency-key", &fresh_key()).send().assert_fresh(502);
+    post("/orders").key(fresh_key()).send().assert_fresh(502);
     post("/tips").send().assert_fresh(201);
 
     for (title, expected) in [
