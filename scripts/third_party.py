@@ -24,11 +24,13 @@ def main() -> None:
         crate = f"{package['name']} v{package['version']}"
         if package["source"] and crate in shipped:
             print(f"{crate}: {package['license']}")
-            for path in sorted(Path(package["manifest_path"]).parent.iterdir()):
+            # A crate that builds a C library keeps that library's licence in its folder.
+            root = Path(package["manifest_path"]).parent
+            for path in sorted([*root.glob("*"), *root.glob("*/*")]):
                 if path.is_file() and path.name.lower().startswith(NOTICES):
                     crates_by_text[path.read_text("utf-8", "replace").strip()].append(crate)
     for text, crates in crates_by_text.items():
-        print(f"\n{'=' * 80}\n{', '.join(crates)}\n\n{text}")
+        print(f"\n{'=' * 80}\n{', '.join(dict.fromkeys(crates))}\n\n{text}")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,7 @@ fn the_archive_runs_outside_the_checkout() {
     for name in ["proxy-wasm", "tokio", "jsonwebtoken"] {
         assert!(notices.contains(&format!("\n{name} v")), "{name}");
     }
+    assert!(notices.contains("Daan Leijen"), "the licence of mimalloc's C code is missing");
 }
 
 /// crane is built on the library that Istio's agent pulls with.
