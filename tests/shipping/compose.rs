@@ -58,9 +58,15 @@ fn the_proxys_image_streams_and_shares_its_records_with_the_filter() {
     let ([envoy, _], proxy) = (healthy_envoys(), port("proxy"));
     let health = Request::new(proxy, "GET", "/healthz");
     wait_for("the proxy", || health.try_send().ok().filter(|it| it.status == 200));
-    demo::does_the_main_job(proxy, envoy);
-    demo::does_the_main_job(envoy, proxy);
+    demo::does_the_main_job(proxy, proxy);
     demo::streams(proxy);
+    // Envoy adds headers of its own, so only the bodies are alike.
+    for (first, retry) in [(proxy, envoy), (envoy, proxy)] {
+        let order = Order::taking(0);
+        let answer = order.to(first).send().assert_fresh(201);
+        assert_eq!(order.to(retry).send().assert_replay(201).body, answer.body);
+        assert_eq!(order.executions(proxy), 1);
+    }
 }
 
 #[test]
