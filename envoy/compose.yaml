@@ -64,7 +64,7 @@ services:
     environment:
       IDEMPOTENCY_LEDGER_STORE: *store
     ports: ["127.0.0.1:${PROXY_PORT-8082}:8080"]
-    # Above `wait` and `forward.timeout`, and the 20 seconds that the proxy adds to them.
+    # Above `wait` and `forward.timeout`, so that a stop cuts off no call.
     stop_grace_period: 95s
     depends_on:
       postgres: { condition: service_healthy }
