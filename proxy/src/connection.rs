@@ -1,7 +1,7 @@
 //! Serves one client's connection, in HTTP/1.1 or HTTP/2.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use hyper::Request;
 use hyper::body::Incoming;
+use hyper::header::HeaderValue;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -45,7 +46,8 @@ pub struct Accepted {
 /// The connection that a request came on. It counts as open for as long as this lasts.
 pub struct Downstream {
     pub worker: Rc<Worker>,
-    pub address: IpAddr,
+    /// The peer's IP address.
+    pub address: HeaderValue,
     pub calls: Arc<Calls>,
     _open: TaskTrackerToken,
 }
@@ -65,7 +67,8 @@ pub async fn serve(worker: Rc<Worker>, accepted: Accepted) {
     let Ok(stream) = stream.and_then(|it| Socket::new(it, Peer::Client, STALL_TIMEOUT)) else {
         return;
     };
-    let (address, open) = (accepted.peer.ip().to_canonical(), accepted._open);
+    let Ok(address) = accepted.peer.ip().to_canonical().to_string().try_into() else { return };
+    let open = accepted._open;
     let Some(tls) = &worker.shared.tls else { return speak(stream, worker, address, open).await };
     match timeout(HANDSHAKE_TIMEOUT, Box::pin(tls.accept(stream))).await {
         Ok(Ok(stream)) => Box::pin(speak(stream, worker, address, open)).await,
@@ -77,7 +80,7 @@ pub async fn serve(worker: Rc<Worker>, accepted: Accepted) {
 async fn speak(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     worker: Rc<Worker>,
-    address: IpAddr,
+    address: HeaderValue,
     _open: TaskTrackerToken,
 ) {
     let stream = Watched::new(stream, HEADER_TIMEOUT);

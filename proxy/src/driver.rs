@@ -51,7 +51,10 @@ pub struct Stream {
 impl Driver {
     pub fn new(config: Config, shared: Arc<Shared>, upstream: Rc<Pool>) -> Rc<Self> {
         let ledger = LedgerClient::new(&shared.ledger, &config.ledger);
-        let engine = Engine::streaming(config, rand::random(), shared.live_responses.clone());
+        let mut engine = Engine::streaming(config, rand::random(), shared.live_responses.clone());
+        if matches!(ledger, LedgerClient::Inside { .. }) {
+            engine.send_eagerly();
+        }
         shared.metrics.show_routes(engine.route_counters());
         Rc::new(Self {
             upstream,

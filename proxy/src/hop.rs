@@ -75,15 +75,15 @@ fn prepare<B>(
     }
     // HTTP/2 may split this header, and HTTP/1.1 may not.
     if version == Version::HTTP_2 && headers.contains_key(COOKIE) {
-        join_lines(headers, COOKIE, "; ", None);
+        join_lines(headers, COOKIE, "; ");
     }
     let via = match version {
         Version::HTTP_10 => "1.0 idempotency-proxy",
         Version::HTTP_2 => "2 idempotency-proxy",
         _ => "1.1 idempotency-proxy",
     };
-    join_lines(headers, VIA, ", ", Some(via));
-    join_lines(headers, FORWARDED_FOR, ", ", Some(&downstream.address.to_string()));
+    append(headers, VIA, HeaderValue::from_static(via));
+    append(headers, FORWARDED_FOR, downstream.address.clone());
     let scheme = if downstream.worker.shared.tls.is_some() { "https" } else { "http" };
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
     settle_host(request, upstream.authority())
@@ -145,10 +145,15 @@ fn wanted_upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
     headers.get(UPGRADE).cloned()
 }
 
-/// Makes one line of a header's lines, and of `last` after them.
-fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<&str>) {
-    let lines = headers.get_all(&name).iter().map(HeaderValue::as_bytes);
-    let lines: Vec<_> = lines.chain(last.map(str::as_bytes)).collect();
+/// Adds an item to a list, and keeps it on one line, since many servers read only the first.
+fn append(headers: &mut HeaderMap, name: HeaderName, item: HeaderValue) {
+    if headers.append(&name, item) {
+        join_lines(headers, name, ", ");
+    }
+}
+
+fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &str) {
+    let lines: Vec<_> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
     if let Ok(joined) = HeaderValue::try_from(lines.join(separator.as_bytes())) {
         headers.insert(name, joined);
     }

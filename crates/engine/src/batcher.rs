@@ -34,6 +34,8 @@ pub(super) struct Batcher {
     queue: VecDeque<StreamId>,
     calls: BTreeMap<u64, Batch>,
     next_call: u64,
+    /// No call is held back, because calls cost nothing and the ledger joins them itself.
+    pub is_eager: bool,
 }
 
 pub(super) struct Batch {
@@ -69,7 +71,7 @@ impl Batcher {
         let (Some(oldest), Some(newest)) = (self.oldest(), self.calls.values().next_back()) else {
             return Some(Time::ZERO);
         };
-        if self.queue.len() >= enough {
+        if self.is_eager || self.queue.len() >= enough {
             return Some(Time::ZERO);
         }
         let span = newest.sent.at.saturating_sub(oldest.at);

@@ -31,6 +31,10 @@ impl Claims {
         Self { open: BTreeMap::new(), batcher, health, coalescer: Coalescer::default() }
     }
 
+    pub fn send_eagerly(&mut self) {
+        self.batcher.is_eager = true;
+    }
+
     pub fn open(&mut self, stream: StreamId, claim: Claim) {
         claim.share_wait(self.open.values_mut());
         self.open.insert(stream, claim);

@@ -136,6 +136,12 @@ impl Engine {
         std::mem::take(&mut self.report.stats)
     }
 
+    /// Holds back no call to the ledger for the sake of a larger one. That suits a ledger in the same
+    /// process.
+    pub fn send_eagerly(&mut self) {
+        self.claims.send_eagerly();
+    }
+
     /// The counters that a host exports as zero from the start, so that a route which never matches
     /// shows. The others of [`Stats::by_route`] begin when they first count.
     pub fn route_counters(&self) -> &[RouteCounter] {

@@ -9,15 +9,21 @@ pub(crate) fn include(patterns: &[impl AsRef<str>], name: &[u8]) -> bool {
 }
 
 pub(crate) fn matches(pattern: &str, name: &[u8]) -> bool {
-    let is =
-        |part: Option<&[u8]>, text: &[u8]| part.is_some_and(|it| it.eq_ignore_ascii_case(text));
+    let is = |part: Option<&[u8]>, text: &[u8]| part.is_some_and(|it| is_same(it, text));
     match pattern.as_bytes() {
         [b'*', b'*'] => true,
-        [b'*', inner @ .., b'*'] => name.windows(inner.len()).any(|part| is(Some(part), inner)),
+        [b'*', inner @ .., b'*'] => name.windows(inner.len()).any(|part| is_same(part, inner)),
         [start @ .., b'*'] => is(name.get(..start.len()), start),
         [b'*', end @ ..] => is(name.get(name.len().saturating_sub(end.len())..), end),
-        whole => name.eq_ignore_ascii_case(whole),
+        whole => is_same(name, whole),
     }
+}
+
+/// Each header of each request meets dozens of patterns, and nearly all differ in the first byte.
+#[inline]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    let first = |text: &[u8]| text.first().map(|byte| byte | 0x20);
+    first(a) == first(b) && a.eq_ignore_ascii_case(b)
 }
 
 /// Checks the whole name of a header, and returns it in lower case.
