@@ -103,6 +103,17 @@ impl Plan {
         Self::of(jobs.into_iter().enumerate().map(start).collect())
     }
 
+    /// Takes on what is left of a plan whose jobs are all settled, so that it needs no rounds of its
+    /// own. That is as safe as running the two at once.
+    pub fn adopt(&mut self, settled: Self) {
+        if settled.steps.is_empty() {
+            return;
+        }
+        let plans = [settled, std::mem::take(self)].into_iter();
+        let tasks = plans.flat_map(|it| it.steps.into_iter().zip(it.tasks).chain(it.held_back));
+        *self = Self::of(tasks.collect());
+    }
+
     /// The next round, sorted by id. It is empty once all is done. The last rounds may come after
     /// every job is settled: they shorten the life of guards, and nothing is lost without them.
     pub fn steps(&self) -> &[Step] {

@@ -1,12 +1,12 @@
 //! Joins concurrent calls into shared store batches: whatever arrives while one batch runs forms the
 //! next. An idle ledger waits for nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use ledger_protocol::limits::{BATCH_TARGET_BYTES, MAX_BATCH_ITEMS};
 use ledger_protocol::{Command, Outcome};
-use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot};
+use tokio::sync::{Mutex, MutexGuard, Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::timed::TimedStore;
@@ -18,6 +18,8 @@ use crate::store::StoreError;
 const MAX_DELAY: Duration = Duration::from_millis(5);
 /// A ledger with many lanes has a distant store. The delay shrinks so that all start within this time.
 const ALL_LANES_WITHIN: Duration = Duration::from_millis(20);
+/// How long leftovers wait for a batch to go with, before they form their own.
+const LEFTOVER_DELAY: Duration = Duration::from_millis(5);
 
 struct Call {
     jobs: Vec<Job>,
@@ -32,6 +34,10 @@ struct Intake {
     /// A running batch holds this lock, and the next batch waits up to `max_delay` for it.
     turn: Mutex<()>,
     max_delay: Duration,
+    /// The steps of answered calls, which only shorten the life of guards. They go with the next
+    /// batch, since a commit of their own would delay it.
+    leftovers: std::sync::Mutex<Plan>,
+    has_leftovers: Notify,
 }
 
 pub struct Queue {
@@ -47,12 +53,14 @@ impl Queue {
             receiver: Mutex::new((receiver, Instant::now())),
             turn: Mutex::new(()),
             max_delay: MAX_DELAY.min(ALL_LANES_WITHIN / lanes as u32),
+            leftovers: Default::default(),
+            has_leftovers: Notify::new(),
         });
         let lane = |_| {
             let (store, intake) = (Arc::clone(store), Arc::clone(&intake));
             tokio::spawn(async move {
                 while let Some((calls, turn)) = next_batch(&intake).await {
-                    run(&store, calls, turn).await;
+                    run(&store, &intake, calls, turn).await;
                 }
             })
         };
@@ -79,10 +87,27 @@ impl Queue {
     }
 }
 
+impl Intake {
+    fn leftovers(&self) -> std::sync::MutexGuard<'_, Plan> {
+        self.leftovers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn leftovers_are_due(&self) {
+        while self.leftovers().steps().is_empty() {
+            self.has_leftovers.notified().await;
+        }
+        tokio::time::sleep(LEFTOVER_DELAY).await;
+    }
+}
+
 /// A call is never split, so a batch may pass either target by one call.
 async fn next_batch(intake: &Intake) -> Option<(Vec<Call>, Option<MutexGuard<'_, ()>>)> {
     let (receiver, last_start) = &mut *intake.receiver.lock().await;
-    let first = receiver.recv().await?;
+    let first = tokio::select! {
+        biased;
+        first = receiver.recv() => first?,
+        () = intake.leftovers_are_due() => return Some((Vec::new(), None)),
+    };
     let delay = intake.max_delay.saturating_sub(last_start.elapsed());
     let turn = tokio::time::timeout(delay, intake.turn.lock()).await.ok();
     *last_start = Instant::now();
@@ -114,7 +139,12 @@ struct Running {
     reply: Option<oneshot::Sender<Vec<Verdict>>>,
 }
 
-async fn run(store: &TimedStore, mut calls: Vec<Call>, mut turn: Option<MutexGuard<'_, ()>>) {
+async fn run(
+    store: &TimedStore,
+    intake: &Intake,
+    mut calls: Vec<Call>,
+    _turn: Option<MutexGuard<'_, ()>>,
+) {
     // The caller of an old call has given up, and running it would only delay those who still wait.
     calls.retain(|call| call.queued_at.elapsed() < store.timeout);
     let (mut running, mut places, mut jobs) = (Vec::new(), Vec::new(), Vec::new());
@@ -126,6 +156,7 @@ async fn run(store: &TimedStore, mut calls: Vec<Call>, mut turn: Option<MutexGua
         running.push(Running { verdicts, unsettled, reply: Some(call.reply) });
     }
     let mut plan = Plan::new(jobs);
+    plan.adopt(std::mem::take(&mut intake.leftovers()));
     while !plan.steps().is_empty() {
         let replies = store.apply(plan.steps()).await;
         plan.advance(replies, |index, verdict| {
@@ -139,9 +170,9 @@ async fn run(store: &TimedStore, mut calls: Vec<Call>, mut turn: Option<MutexGua
                 let _ = reply.send(std::mem::take(&mut call.verdicts));
             }
         });
-        // What is left only shortens the life of guards, and the next batch need not wait for that.
-        if running.iter().all(|call| call.reply.is_none()) {
-            drop(turn.take());
+        if running.iter().all(|call| call.reply.is_none()) && !plan.steps().is_empty() {
+            intake.leftovers().adopt(plan);
+            return intake.has_leftovers.notify_one();
         }
     }
 }
