@@ -116,12 +116,14 @@ impl Exchange {
         let _ = socket.get_mut().write_all(self.request.body.split_last().unwrap().1);
     }
 
-    /// Hangs up, over HTTP/1, and waits until the server has closed its side too.
+    /// Hangs up, over HTTP/1, and waits until the server has closed or reset its side too.
     #[track_caller]
     pub(crate) fn close(self) {
         let Connection::Http1(mut socket) = self.connection else { panic!("not HTTP/1") };
         socket.get_ref().tcp().shutdown(Shutdown::Write).expect("hang up");
-        socket.read_to_end(&mut Vec::new()).expect("the server to close the connection");
+        if let Err(error) = socket.read_to_end(&mut Vec::new()) {
+            assert_eq!(error.kind(), io::ErrorKind::ConnectionReset, "the server did not close");
+        }
     }
 
     /// Waits for the response, which must come whole.
