@@ -18,7 +18,7 @@ fn copy(from: &str, to: &str) -> String {
 fn records(ledger: &Ledger) -> Vec<Value> {
     let listed = succeed(&mut ledger.keys(&["list", "--json", "--limit", "100000"]));
     let mut records: Vec<Value> = serde_json::from_str(&listed).unwrap();
-    for time in ["reserved_at", "age_seconds", "expires_at", "lease_ends_at"] {
+    for time in ["reserved_at", "age_seconds", "expires_at", "lease_ends_at", "lost_at"] {
         records.iter_mut().for_each(|record| record[time] = Value::Null);
     }
     records.sort_by_key(|record| record["record"].to_string());

@@ -1,34 +1,34 @@
 //! The input of `keys resolve --from-file`: a JSON object for each record, one after another or in
 //! the array that `keys list --json` prints. A file with any mistake in it changes nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{Read, stdin};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, bail, ensure};
 use ledger_protocol::RecordId;
 use serde_json::{Deserializer, Map, Value};
+use utoipa::PartialSchema;
+use utoipa::openapi::{RefOr, Schema};
 
 use super::bulk::Item;
 use crate::http::changes::{ChangeJson, ResolveRequest};
+use crate::http::records::RecordJson;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// Fields that `keys list --json` prints and that a resolve ignores.
-const DESCRIPTIVE: [&str; 11] = [
-    "state",
-    "age_seconds",
-    "expires_at",
-    "lease_ends_at",
-    "route",
-    "caller",
-    "earlier_request_ids",
-    "cause",
-    "status",
-    "stored_bytes",
-    "resolution",
-];
+static DESCRIPTIVE: LazyLock<BTreeSet<String>> =
+    LazyLock::new(|| &field_names::<RecordJson>() - &field_names::<ResolveRequest>());
+
+fn field_names<T: PartialSchema>() -> BTreeSet<String> {
+    match T::schema() {
+        RefOr::T(Schema::Object(object)) => object.properties.into_keys().collect(),
+        _ => BTreeSet::new(),
+    }
+}
 
 /// `defaults` has the fields that an entry may leave out.
 pub fn read(path: &Path, defaults: &Map<String, Value>) -> anyhow::Result<Vec<Item>> {
@@ -93,7 +93,7 @@ fn change(entry: Value, defaults: &Map<String, Value>) -> anyhow::Result<ChangeJ
         !fields.contains_key("status") || fields.get("state").is_some_and(|it| it == "completed"),
         r#"a status goes in the response: "response": {{"status": 201, "body": "…"}}"#
     );
-    fields.retain(|name, _| !DESCRIPTIVE.contains(&name.as_str()));
+    fields.retain(|name, _| !DESCRIPTIVE.contains(name));
     let mut merged = defaults.clone();
     if fields.get("executed") == Some(&Value::Bool(false)) {
         merged.remove("ttl");
