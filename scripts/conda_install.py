@@ -4,6 +4,7 @@ Usage: conda_install.py FOLDER PACKAGE...
 """
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -17,3 +18,5 @@ async def install(folder: str, packages: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1], sys.argv[2:]))
+    # The library's threads may still be running, and would abort a Python that is shutting down.
+    os._exit(0)
