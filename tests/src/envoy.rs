@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::json;
-use testkit::{Scratch, free_port, wait_for};
+use testkit::{Scratch, free_port};
 
 pub use self::server::Server;
 use crate::envoy_config::loopback;
@@ -76,16 +76,13 @@ impl Envoy {
     /// Waits for one of the filter's counters to reach `value`, which it must not pass.
     #[track_caller]
     pub fn wait_for_counter(&self, name: &str, value: u64) {
-        let what = format!("the counter {name} to reach {value}");
-        let found = wait_for(&what, || Some(self.counter(name)).filter(|&found| found >= value));
-        assert_eq!(found, value, "the counter {name}");
+        crate::host::wait_for_counter(|name| self.counter(name), name, value);
     }
 
     /// Waits until the filter has no request in progress and holds no byte.
     #[track_caller]
     pub fn wait_until_idle(&self) {
-        let in_use = || self.counter("requests_in_progress") + self.counter("buffered_bytes");
-        wait_for("the filter to be idle", || (in_use() == 0).then_some(()));
+        crate::host::wait_until_idle(|name| self.counter(name));
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a case may ask of the program that runs the engine, be it Envoy or `idempotency-proxy`.
 
-use testkit::Process;
+use testkit::{Process, wait_for};
 
 use crate::{Envoy, PRIVATE};
 
@@ -69,4 +69,18 @@ impl Host for Envoy {
 pub(crate) fn assert_discreet(log: &str) {
     let leak = log.lines().find(|line| line.contains(PRIVATE));
     assert_eq!(leak, None, "a log holds a key, a credential or a body");
+}
+
+/// Waits for a counter to reach `value`, which it must not pass.
+#[track_caller]
+pub(crate) fn wait_for_counter(counter: impl Fn(&str) -> u64, name: &str, value: u64) {
+    let what = format!("the counter {name} to reach {value}");
+    let found = wait_for(&what, || Some(counter(name)).filter(|&found| found >= value));
+    assert_eq!(found, value, "the counter {name}");
+}
+
+#[track_caller]
+pub(crate) fn wait_until_idle(counter: impl Fn(&str) -> u64) {
+    let in_use = || counter("requests_in_progress") + counter("buffered_bytes");
+    wait_for("the engines to be idle", || (in_use() == 0).then_some(()));
 }

@@ -73,16 +73,13 @@ impl Proxy {
     /// Waits for a counter to reach `value`, which it must not pass.
     #[track_caller]
     pub fn wait_for_counter(&self, name: &str, value: u64) {
-        let what = format!("the counter {name} to reach {value}");
-        let found = wait_for(&what, || Some(self.counter(name)).filter(|&found| found >= value));
-        assert_eq!(found, value, "the counter {name}");
+        crate::host::wait_for_counter(|name| self.counter(name), name, value);
     }
 
     /// Waits until the engines have no request in progress and hold no byte.
     #[track_caller]
     pub fn wait_until_idle(&self) {
-        let in_use = || self.counter("requests_in_progress") + self.counter("buffered_bytes");
-        wait_for("the proxy to be idle", || (in_use() == 0).then_some(()));
+        crate::host::wait_until_idle(|name| self.counter(name));
     }
 
     #[track_caller]
