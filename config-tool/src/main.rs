@@ -60,7 +60,7 @@ enum Command {
         file: PathBuf,
         /// The local files of listeners, routes or clusters that it names.
         xds_files: Vec<PathBuf>,
-        /// The values of the filter's chart: report what installing them would do to this Istio proxy.
+        /// The values of the filter's chart: report what installing them would do to this Envoy.
         #[arg(long, value_name = "FILE")]
         values: Option<PathBuf>,
         /// Print the report as JSON.

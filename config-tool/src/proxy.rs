@@ -225,7 +225,7 @@ fn check_kind(file: &At<'_>) -> Result<(), String> {
     let cause = if known.iter().any(|name| !file.get(name).is_null()) {
         return Ok(());
     } else if file.has("apiVersion") {
-        "is a Kubernetes manifest; give the config_dump of a proxy that it applies to"
+        "is a Kubernetes manifest; give the config_dump of an Envoy that it applies to"
     } else if file.has("ledger") {
         "is the filter's own configuration, which `check` reads"
     } else {

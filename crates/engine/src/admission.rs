@@ -114,7 +114,8 @@ pub(super) fn check(
         report.stats.event(Event::JwtHashed);
         let message = format_args!(
             "a JWT that is not verified identifies the caller on {}, so a retry with a \
-             renewed token gets 409 in place of its replay; verify the token with jwt_authn",
+             renewed token gets 409 in place of its replay; verify the token with jwt_authn, or \
+             with --jwks in idempotency-proxy",
             route.label()
         );
         report.warn(Topic::JwtHashed, now, message);

@@ -106,7 +106,7 @@ settings! {
         unknown_ttl: Duration = (Optional(&LIFETIME), Computed("The longer of 7 days and `ttl`")),
 
         /// How long a reservation lasts unless it is renewed. A shorter lease reveals a crashed
-        /// proxy sooner, but may mistake a pause for a crash.
+        /// filter sooner, but may mistake a pause for a crash.
         #[serde(deserialize_with = "scalar::deserialize_duration")]
         lease: Duration = (duration(100, DAY), Default(r#""30s""#)),
 

@@ -239,7 +239,11 @@ fn what_cannot_be_previewed_is_refused_with_the_cause() {
     let (sidecar, values) = (dump("before-sidecar"), Sidecar.values().to_string());
     for (dump, values, cause) in [
         (dump("sidecar"), &*values, "already has the filter"),
-        (crate::doctor::read("envoy/envoy.yaml"), &values, "not the config_dump of an Istio proxy"),
+        (
+            crate::doctor::read("envoy/envoy.yaml"),
+            &values,
+            "not the config_dump of an Envoy in Istio",
+        ),
         (sidecar.clone(), "module: {}", "missing field `target`"),
         (sidecar.clone(), "target: { kind: sidcar }", "sidcar"),
         (

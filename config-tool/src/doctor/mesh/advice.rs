@@ -9,7 +9,7 @@ use crate::proxy::Proxy;
 const FIXES: &[(&Code, &str)] = &[
     (
         codes::FILTER_INACTIVE,
-        "Install the chart, and apply its patch to these pods. Check that `target` and `config.routes` name what this proxy serves. To look before you install, add `--values FILE`",
+        "Install the chart, and apply its patch to these pods. Check that `target` and `config.routes` name what this Envoy serves. To look before you install, add `--values FILE`",
     ),
     (codes::SETTINGS_INVALID, "Mend the setting under `config` in the chart's values"),
     (codes::FAIL_OPEN, "Leave the WasmPlugin's `failStrategy` to the chart"),
@@ -35,11 +35,11 @@ const FIXES: &[(&Code, &str)] = &[
     ),
     (
         codes::JWT_UNREAD,
-        "Put `jwt` first in `config.defaults.scope.sources`, and select this proxy with a RequestAuthentication",
+        "Put `jwt` first in `config.defaults.scope.sources`, and select this Envoy with a RequestAuthentication",
     ),
     (
         codes::JWT_MISSING,
-        "Select this proxy with a RequestAuthentication, or change `config.defaults.scope.sources`",
+        "Select this Envoy with a RequestAuthentication, or change `config.defaults.scope.sources`",
     ),
     (
         codes::RULES_SKIPPED,

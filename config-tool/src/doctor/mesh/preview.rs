@@ -130,8 +130,8 @@ pub fn examine_with_values(mut dump: Document, values: &Values) -> Result<Report
 
 fn sketch(dump: &Document, values: &Values, missing: &mut Report) -> Result<Node, String> {
     let proxy = Proxy::read(dump)?;
-    let mesh =
-        Mesh::of(dump).ok_or("is not the config_dump of an Istio proxy, which --values needs")?;
+    let mesh = Mesh::of(dump)
+        .ok_or("is not the config_dump of an Envoy in Istio, which --values needs")?;
     let (root, mut copy) = (At::root(&dump.root), dump.root.clone());
     if let Some(detail) = mismatch(&mesh, &values.target) {
         missing.add(codes::TARGET_MISSING, &root, detail);
@@ -146,7 +146,7 @@ fn sketch(dump: &Document, values: &Values, missing: &mut Report) -> Result<Node
     let (mut clusters, mut listeners) = (Vec::new(), Vec::new());
     for site in sites(&proxy, &values.target) {
         if site.managers.is_empty() {
-            let detail = format!("this proxy serves no HTTP for {}", site.name);
+            let detail = format!("this Envoy serves no HTTP for {}", site.name);
             missing.add(codes::TARGET_MISSING, &root, detail);
         }
         let settings = values.settings(&site.cluster["name"]);
@@ -199,13 +199,13 @@ fn mismatch(mesh: &Mesh<'_>, target: &Target) -> Option<String> {
         }
     };
     if place != mesh.place {
-        return Some("this proxy is not of `target.kind`".into());
+        return Some("this Envoy is not of `target.kind`".into());
     }
     let own = mesh.metadata.get("LABELS").members();
     let has =
         |name: &str, value: &str| own.iter().any(|(it, at)| *it == name && at.text() == value);
     let (name, value) = labels.iter().find(|(name, value)| !has(name, value))?;
-    Some(format!("this proxy's pod lacks the label {}", quoted(&format!("{name}: {value}"))))
+    Some(format!("this Envoy's pod lacks the label {}", quoted(&format!("{name}: {value}"))))
 }
 
 fn sites<'p, 'a>(proxy: &'p Proxy<'a>, target: &Target) -> Vec<Site<'p, 'a>> {

@@ -26,7 +26,7 @@ pub fn check_age(
         return Ok(());
     }
     let now = peer.arrival_time().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let now = now.ok_or_else(|| Problem::misconfigured("the proxy does not give request.time"))?;
+    let now = now.ok_or_else(|| Problem::misconfigured("Envoy does not give request.time"))?;
     let sent = date(headers, name).filter(|sent| *sent <= now + MAX_SKEW);
     let sent = sent.ok_or_else(|| KeyError::from(Flaw::FirstSent(name.clone())))?;
     // An unknown record has a lifetime of its own.

@@ -88,7 +88,7 @@ pub(crate) fn settable_header(text: &str) -> Result<String, Fault> {
         return Err(Fault::new("belongs to the body", "for refusals, set `errors.content_type`"));
     }
     if is_per_hop(&name) || ["content-encoding", REPLAYED].contains(&name.as_str()) {
-        return Err(Fault::new("is set by the proxy alone", "remove it"));
+        return Err(Fault::new("is set only by Envoy or the filter", "remove it"));
     }
     Ok(name)
 }

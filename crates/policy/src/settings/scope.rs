@@ -57,7 +57,7 @@ settings! {
         jwt: Jwt = (Object(&[Jwt::FIELDS]), Unset),
 
         /// Hashes credentials with HMAC-SHA256 instead of SHA-256, so that a reader of the ledger
-        /// cannot test guesses at a weak one. Every proxy needs the same secret.
+        /// cannot test guesses at a weak one. Every filter needs the same secret.
         hmac_secret: Option<Secret> = (Optional(&Shape::Secret), Unset),
 
         /// The environment variable that holds that secret.

@@ -13,7 +13,7 @@ use crate::http::changes::{ChangeJson, ChangesRequest};
 
 const UNCHANGED: &str = "unchanged";
 const FAILED: &str = "failed";
-const REDACTED: &str = "it keeps no response and no labels, and its request does not run again";
+const REDACTED: &str = "it keeps no response and no labels, and its key is not freed";
 
 pub struct Item {
     /// The line of the input file that this change comes from.
