@@ -175,6 +175,10 @@ function responseFields() {
     spellcheck: "false",
     placeholder: "Without a body, retries get 409 response-not-stored.",
   });
+  // A 204 has no body, so the field shows that its text will not be stored.
+  status.addEventListener("input", () => {
+    body.disabled = Number(status.value) === 204;
+  });
   return el(
     "fieldset.response",
     { disabled: true },

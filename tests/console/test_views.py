@@ -169,6 +169,18 @@ class Views(ConsoleTest):
         for name in ["Resolve 1 record", "Cancel"]:
             expect(self.button(name)).to_be_in_viewport(ratio=1)
 
+    def test_the_form_takes_no_body_for_a_204(self) -> None:
+        ledger, page = self.start_ledger(), self.page
+        ledger.lose("a")
+        self.sign_in(ledger.console + "#/unknown", OPERATOR_TOKEN)
+        page.get_by_label("Select all records").check()
+        self.button("Resolve 1 record…").click()
+        page.get_by_role("radio", name=re.compile("^It ran")).check()
+        page.get_by_label("Status").fill("204")
+        expect(page.get_by_label("Body")).to_be_disabled()
+        page.get_by_label("Status").fill("201")
+        expect(page.get_by_label("Body")).to_be_enabled()
+
     def tab_to(self, target: Locator) -> None:
         expect(target).to_be_visible()
         for _ in range(20):
