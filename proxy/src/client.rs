@@ -53,6 +53,9 @@ struct Idle<T> {
 struct Lease {
     pool: Rc<Pool>,
     sender: Option<Sender>,
+    /// The server may have counted the connection as idle ever since, because the rest of its
+    /// response can wait in the sockets for a slow client.
+    answered_at: Instant,
 }
 
 /// Why a request has no response. No cause quotes the request.
@@ -111,7 +114,8 @@ impl Pool {
                     hop::accept_response(head.status, &mut head.headers)
                         .map_err(|cause| Failure::Lost(cause.into()))?;
                     head.version = Version::HTTP_11;
-                    let lease = Lease { pool: Rc::clone(self), sender: Some(sender) };
+                    let (pool, answered_at) = (Rc::clone(self), Instant::now());
+                    let lease = Lease { pool, sender: Some(sender), answered_at };
                     return Ok(Response::from_parts(head, body::holding(body, lease)));
                 }
                 Err(mut error) => match error.take_message() {
@@ -181,7 +185,7 @@ impl Drop for Lease {
         if let Some(Sender::Http1(sender)) = self.sender.take()
             && !sender.is_closed()
         {
-            self.pool.http1.borrow_mut().push(Idle { sender, since: Instant::now() });
+            self.pool.http1.borrow_mut().push(Idle { sender, since: self.answered_at });
         }
     }
 }

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::socket::{Peer, STALL_TIMEOUT, Socket};
+use crate::socket::{Peer, Socket};
 use crate::worker::Worker;
 use crate::{body, exchange, hop};
 
@@ -64,7 +64,7 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
 
 pub async fn serve(worker: Rc<Worker>, accepted: Accepted) {
     let stream = TcpStream::from_std(accepted.stream);
-    let Ok(stream) = stream.and_then(|it| Socket::new(it, Peer::Client, STALL_TIMEOUT)) else {
+    let Ok(stream) = stream.and_then(|it| Socket::new(it, Peer::Client)) else {
         return;
     };
     let Ok(address) = accepted.peer.ip().to_canonical().to_string().try_into() else { return };

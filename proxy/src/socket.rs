@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 /// How long a peer may leave bytes untaken, or the kernel's probes unanswered.
-pub const STALL_TIMEOUT: Duration = Duration::from_secs(300);
+const STALL_TIMEOUT: Duration = Duration::from_secs(300);
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
 pub struct Socket {
@@ -31,16 +31,23 @@ pub enum Peer {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, peer: Peer, stall_timeout: Duration) -> io::Result<Self> {
+    pub fn new(stream: TcpStream, peer: Peer) -> io::Result<Self> {
         let options = SockRef::from(&stream);
         options.set_tcp_nodelay(true)?;
         options.set_tcp_keepalive(&KEEPALIVE)?;
-        #[cfg(target_os = "linux")]
-        options.set_tcp_user_timeout(Some(stall_timeout))?;
         if peer == Peer::Client {
             options.set_linger(Some(Duration::ZERO))?;
         }
-        Ok(Self { stream, peer, was_reset: false })
+        let socket = Self { stream, peer, was_reset: false };
+        socket.set_stall_timeout(STALL_TIMEOUT)?;
+        Ok(socket)
+    }
+
+    /// Only Linux has this limit.
+    pub fn set_stall_timeout(&self, timeout: Duration) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        SockRef::from(&self.stream).set_tcp_user_timeout(Some(timeout))?;
+        Ok(())
     }
 }
 

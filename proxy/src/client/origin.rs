@@ -14,19 +14,21 @@ use futures_util::FutureExt;
 use hyper::Uri;
 use hyper::client::conn::{http1, http2};
 use hyper::http::uri::{Authority, Scheme};
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use ledger_service::http::server::crypto_provider;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_local;
 use tokio_rustls::TlsConnector;
+use tower_service::Service;
 
+use super::CONNECT_TIMEOUT;
 use crate::body::Body;
 use crate::connection::{LocalExecutor, MAX_HEAD_BYTES, MAX_HEADERS};
-use crate::socket::{Peer, STALL_TIMEOUT, Socket};
+use crate::socket::{Peer, Socket};
 
 /// Requests on one HTTP/2 connection, unless its server allows fewer.
 const MAX_STREAMS: usize = 100;
@@ -42,9 +44,8 @@ const FORM: &str = "write http://HOST:PORT, https://HOST:PORT or h2c://HOST:PORT
 
 pub struct Origin {
     authority: Authority,
-    /// Without the brackets of an IPv6 address.
-    host: String,
-    port: u16,
+    /// Where its TCP connections go, as `http://HOST:PORT`.
+    address: Uri,
     tls: Option<(TlsConnector, ServerName<'static>)>,
     /// With TLS, this is what the server chose last.
     speaks_http2: AtomicBool,
@@ -79,15 +80,11 @@ impl Origin {
         };
         let host = authority.host().trim_matches(['[', ']']).to_owned();
         ensure!(!host.is_empty(), "it has no host: {FORM}");
+        let port = port.context("its port is not a number from 1 to 65535")?;
         let origin = Self {
             authority: authority.clone(),
-            port: port.context("its port is not a number from 1 to 65535")?,
-            tls: if scheme == "https" {
-                Some((connector()?, host.clone().try_into()?))
-            } else {
-                None
-            },
-            host,
+            address: format!("http://{}:{port}", authority.host()).parse()?,
+            tls: if scheme == "https" { Some((connector()?, host.try_into()?)) } else { None },
             speaks_http2: AtomicBool::new(scheme == "h2c"),
             room: Semaphore::new(MAX_CONNECTIONS).into(),
         };
@@ -120,19 +117,27 @@ impl Origin {
         let place = Arc::clone(&self.room).try_acquire_owned();
         let place =
             place.ok().with_context(|| format!("{MAX_CONNECTIONS} connections are open"))?;
-        let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
-        let expects_http2 = self.speaks_http2() && !needs_http1;
-        let stall_timeout = if expects_http2 { HTTP2_STALL_TIMEOUT } else { STALL_TIMEOUT };
-        let stream = Socket::new(stream, Peer::Server, stall_timeout)?;
+        // The connector shares this time among a name's addresses, so a silent one hides no other.
+        let mut tcp = HttpConnector::new();
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let stream = Socket::new(tcp.call(self.address.clone()).await?.into_inner(), Peer::Server)?;
         let Some((connector, name)) = &self.tls else {
-            return handshake(stream, expects_http2, place).await;
+            let is_http2 = self.speaks_http2() && !needs_http1;
+            if is_http2 {
+                stream.set_stall_timeout(HTTP2_STALL_TIMEOUT)?;
+            }
+            return handshake(stream, is_http2, place).await;
         };
         let mut protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         if needs_http1 {
             protocols.remove(0);
         }
         let stream = connector.with_alpn(protocols).connect(name.clone(), stream).await?;
-        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        let (socket, session) = stream.get_ref();
+        let is_http2 = session.alpn_protocol() == Some(b"h2");
+        if is_http2 {
+            socket.set_stall_timeout(HTTP2_STALL_TIMEOUT)?;
+        }
         if !needs_http1 {
             self.speaks_http2.store(is_http2, Ordering::Relaxed);
         }
@@ -164,6 +169,8 @@ async fn handshake(
     let stream = TokioIo::new(stream);
     if is_http2 {
         let (sender, connection) = http2::Builder::new(LocalExecutor)
+            // Until the server has stated its limit, a second request might be one too many.
+            .initial_max_send_streams(1)
             .max_header_list_size(MAX_HEAD_BYTES as u32)
             .max_send_buf_size(MAX_HEAD_BYTES)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)

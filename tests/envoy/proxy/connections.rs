@@ -4,10 +4,12 @@
 use std::io::{Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::sleep;
+use std::time::Duration;
 
 use e2e::{Answer, Backend, Proxy, Request, TOKEN, fresh_key, plain};
 use serde_json::json;
-use testkit::{Pki, Scratch, free_port, wait_for};
+use testkit::{Pki, Scratch, Signal, free_port, wait_for};
 
 use super::{BODY, Site, before_backend, raw_post};
 
@@ -205,16 +207,18 @@ fn a_server_that_allows_one_stream_gets_a_connection_for_each_request() {
     let (sender, arrivals) = std::sync::mpsc::channel();
     let port = plain::listen(move |mut socket| {
         const ONE_STREAM: [u8; 15] = [0, 0, 6, 4, 0, 0, 0, 0, 0, 0, 3, 0, 0, 0, 1];
+        const HEADERS: u8 = 1;
         socket.read_exact(&mut [0; 24]).unwrap();
+        // As over a network, the burst is on its way before the proxy learns of the limit.
+        sleep(Duration::from_millis(200));
         socket.write_all(&ONE_STREAM).unwrap();
-        let (mut head, mut has_request, mut knows_the_limit) = ([0; 9], false, false);
+        let (mut head, mut requests) = ([0; 9], 0);
         while socket.read_exact(&mut head).is_ok() {
-            let [a, b, c, frame, flags, ..] = head;
+            let [a, b, c, frame, ..] = head;
             socket.read_exact(&mut vec![0; u32::from_be_bytes([0, a, b, c]) as usize]).unwrap();
-            has_request |= frame == 1;
-            knows_the_limit |= (frame, flags) == (4, 1);
-            if knows_the_limit && std::mem::take(&mut has_request) {
-                sender.send(()).unwrap();
+            if frame == HEADERS {
+                requests += 1;
+                sender.send(requests).unwrap();
             }
         }
     });
@@ -222,8 +226,57 @@ fn a_server_that_allows_one_stream_gets_a_connection_for_each_request() {
     let proxy =
         Proxy::start_with(&format!("h2c://127.0.0.1:{port}"), json!({}), |it| it.args(flags));
     let mut open = Vec::new();
-    for _ in 0..3 {
-        open.push(post(&proxy).start());
-        arrivals.recv_timeout(testkit::DEADLINE).expect("a request at the server");
+    // The second burst meets connections whose limit is known.
+    for _ in 0..2 {
+        open.extend(e2e::Exchange::burst((0..3).map(|_| post(&proxy).without_body()).collect()));
+        for _ in 0..3 {
+            assert_eq!(arrivals.recv_timeout(testkit::DEADLINE), Ok(1), "requests on a connection");
+        }
     }
+}
+
+#[test]
+fn a_connection_counts_as_idle_from_the_head_of_its_last_response() {
+    let site = Site::start_with(json!({}), &["--store=memory", "--threads=1"]);
+    let mut client = site.send("GET /download HTTP/1.1\r\nhost: a\r\n\r\n");
+    let mut service = site.accept();
+    service.read_head();
+    service.write("HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\nhe");
+    client.read_until("he");
+    // The proxy cannot tell this from a body that was written at once and waited in the sockets.
+    sleep(Duration::from_millis(1100));
+    service.write("re");
+    client.read_until("re");
+    client.write(raw_post(&fresh_key(), ""));
+    site.accept().read_until(BODY);
+    assert_eq!(service.read_to_end(), "");
+}
+
+/// The inner proxy protects nothing, and stands for a backend that speaks HTTP/2.
+#[test]
+fn an_http2_server_that_takes_no_bytes_is_given_up_long_before_the_calls_time_out() {
+    let (pki, folder) = (Pki::new(), Scratch::new());
+    let identity = pki.server();
+    let backend = format!("http://127.0.0.1:{}", Backend::shared().http1_port);
+    let inner = Proxy::start_with(&backend, json!({ "routes": [{ "path": "/none" }] }), |it| {
+        it.arg("--store=memory");
+        it.arg("--tls-cert").arg(folder.write("cert.pem", &identity.certificate));
+        it.arg("--tls-key").arg(folder.write("key.pem", &identity.key))
+    });
+    let config =
+        json!({ "ledger": { "timeout": "30s" }, "defaults": { "forward": { "timeout": "1h" } } });
+    let outer = Proxy::start_with(&format!("https://localhost:{}", inner.port), config, |it| {
+        it.args(["--store=memory", "--threads=1"]).env_remove("SSL_CERT_DIR");
+        it.env("SSL_CERT_FILE", folder.write("ca.pem", pki.ca()))
+    });
+    // This request keeps the first connection open, whose protocol only the handshake revealed.
+    let service = Backend::shared().new_service();
+    let _latch = service.will_hold(Answer::created());
+    let first = service.address(&post(&outer)).start();
+    service.wait_for(1);
+
+    inner.process.signal(Signal::STOP);
+    let large = format!(r#"{{"text":"{}"}}"#, "x".repeat(64 << 10));
+    let _others: Vec<_> = (0..90).map(|_| post(&outer).json(&large).start()).collect();
+    first.response().assert_problem(502, "backend-failed");
 }
