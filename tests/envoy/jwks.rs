@@ -2,12 +2,14 @@
 //! is not verified never runs under another name.
 
 use std::sync::{Arc, LazyLock, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use e2e::jwt::{self, Key};
-use e2e::{Case, EnvoyConfig, Ledger, Mode, PRIVATE, Request, Stack, fresh_key, plain};
+use e2e::{
+    Backend, Case, EnvoyConfig, Ledger, Mode, PRIVATE, Proxy, Request, Stack, fresh_key, plain,
+};
 use serde_json::{Value, json};
-use testkit::{Scratch, wait_for};
+use testkit::{Pki, Scratch, wait_for};
 
 static RSA: LazyLock<Key> = LazyLock::new(Key::rsa);
 
@@ -263,4 +265,45 @@ fn only_a_request_that_its_token_would_name_is_refused() {
             request.header("authorization", "Basic YTpi"),
         ]);
     }
+}
+
+#[test]
+fn a_withdrawn_key_stops_verifying_although_no_token_names_a_new_one() {
+    let (withdrawn, kept) = (Key::ec(), Key::ec());
+    let issuer = Issuer::with(&[withdrawn.jwk("withdrawn"), kept.jwk("kept")]);
+    let case = start(&issuer.url());
+    let request = case.post().bearer(&token(&withdrawn, "withdrawn"));
+    request.send().assert_fresh(201);
+    issuer.publish(&[kept.jwk("kept")]);
+    // The keys are read again after a minute, which is all the patience that `wait_for` has.
+    std::thread::sleep(Duration::from_secs(45));
+    wait_for("the key to be dropped", || (request.send().status == 401).then_some(()));
+    request.bearer(&token(&kept, "kept")).send().assert_replay(201);
+}
+
+/// A second proxy ends TLS for the issuer.
+#[test]
+fn keys_come_over_https_only_from_a_server_that_is_trusted() {
+    let (key, pki, folder) = (Key::ec(), Pki::new(), Scratch::new());
+    let (issuer, identity) = (Issuer::with(&[key.jwk("a")]), pki.server());
+    let front = Proxy::start_with(&format!("http://127.0.0.1:{}", issuer.port), json!({}), |it| {
+        it.arg("--store=memory");
+        it.arg("--tls-cert").arg(folder.write("cert.pem", &identity.certificate));
+        it.arg("--tls-key").arg(folder.write("key.pem", &identity.key))
+    });
+    let service = Backend::shared().new_service();
+    let send_trusting = |authority: String| {
+        let backend = format!("http://127.0.0.1:{}", Backend::shared().http1_port);
+        let proxy = Proxy::start_with(&backend, json!({ "ledger": { "timeout": "30s" } }), |it| {
+            it.arg("--store=memory");
+            it.arg(format!("--jwks=https://localhost:{}/keys?v=1", front.port));
+            it.args(["--jwt-issuer", jwt::ISSUER, "--jwt-audience", jwt::AUDIENCE]);
+            it.env_remove("SSL_CERT_DIR").env("SSL_CERT_FILE", folder.write("ca.pem", authority))
+        });
+        let request = service.address(&Request::new(proxy.port, "POST", "/orders"));
+        request.bearer(&token(&key, "a")).key(fresh_key()).send()
+    };
+    send_trusting(Pki::new().ca()).assert_problem(503, "jwks-unavailable");
+    send_trusting(pki.ca()).assert_fresh(201);
+    service.assert_ran(1);
 }
