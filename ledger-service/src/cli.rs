@@ -2,6 +2,7 @@
 
 mod copy;
 mod encryption_keys;
+mod follow;
 mod keys;
 mod logging;
 mod security;
@@ -15,9 +16,10 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
+pub use self::follow::follow;
 pub use self::logging::LogOptions;
 pub use self::service::ServiceOptions;
 pub use self::signals::StopSignals;
@@ -50,7 +52,7 @@ pub fn main() -> ExitCode {
         Command::Keys(keys) => keys.run(),
         Command::Migrate { store, log } => block_on(1, async {
             log.install();
-            variables::check()?;
+            check_variables()?;
             let opened = store::open(&store).await?;
             // A ledger serves without an index, so the lack of one must not stop a release.
             if let Err(error) = opened.index(Priority::Foreground).await {
@@ -65,6 +67,10 @@ pub fn main() -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
+}
+
+fn check_variables() -> anyhow::Result<()> {
+    variables::check(&Command::command(), &[])
 }
 
 fn block_on(threads: u8, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {

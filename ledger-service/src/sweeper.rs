@@ -1,6 +1,6 @@
 //! Housekeeping that every replica does for itself: deleting expired records, counting the
-//! unknown ones, keeping indexes whole, and watching the store's durability. No answer depends on
-//! it, because an expired record already counts as absent.
+//! unknown ones, keeping indexes whole, and watching the store's health and durability. No answer
+//! depends on it, because an expired record already counts as absent.
 
 use std::time::{Duration, Instant};
 
@@ -54,6 +54,15 @@ pub async fn index_forever(ledger: &Ledger, interval: Duration) {
             }
         };
         sleep(pause).await;
+    }
+}
+
+/// Keeps the gauges of the store's health true while neither requests nor `/readyz` try the store.
+pub async fn probe_forever(ledger: &Ledger, interval: Duration) {
+    loop {
+        sleep(interval).await;
+        // A probe logs its own failure.
+        let _ = ledger.probe().await;
     }
 }
 

@@ -113,8 +113,16 @@ impl LedgerClient {
         match self {
             Self::Inside { service, timeout: limit } => {
                 let checked = operations.into_iter().map(|it| it.validate().map(|()| it));
-                let answers = timeout(*limit, service.ledger.execute(checked.collect())).await;
-                answers.map(|answers| answers.outcomes).map_err(|_| timed_out())
+                let (service, items) = (Arc::clone(service), checked.collect());
+                let mut work = Box::pin(async move { service.ledger.execute(items).await });
+                match timeout(*limit, &mut work).await {
+                    Ok(answers) => Ok(answers.outcomes),
+                    Err(_) => {
+                        // The ledger counts and logs the operations only when they end.
+                        tokio::task::spawn_local(work);
+                        Err(timed_out())
+                    }
+                }
             }
             Self::Remote { pool, http } => {
                 match fetch(pool, http.request(&operations), 2 * MAX_BATCH_BYTES).await {

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use ledger_service::cli;
 use policy::config::{Config, MAX_BYTES, Mistake, proxy};
 use tokio::sync::watch;
-
-/// A change counts once two reads in a row show it, so a file that is half written is never used.
-const READ_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A configuration that is known to compile. Each thread compiles its own copy.
 pub struct Checked {
@@ -66,27 +64,17 @@ pub async fn follow(file: PathBuf, current: watch::Sender<Arc<Checked>>) {
     if !file.is_file() {
         return;
     }
-    let flags = current.borrow().flags.clone();
-    let mut applied = Ok(current.borrow().json.clone());
-    let mut last = applied.clone();
-    loop {
-        tokio::time::sleep(READ_INTERVAL).await;
-        let file = file.clone();
-        let read = move || read(&file).map_err(|error| error.to_string());
-        let Ok(found) = tokio::task::spawn_blocking(read).await else { continue };
-        if found == last && found != applied {
-            applied = found.clone();
-            let json = found.clone().map_err(anyhow::Error::msg);
-            match json.and_then(|json| Checked::new(json, flags.clone())) {
-                Ok(mut checked) => {
-                    let earlier = current.borrow().longest_request;
-                    checked.longest_request = checked.longest_request.max(earlier);
-                    current.send_replace(checked.into());
-                    tracing::info!("the configuration has changed");
-                }
-                Err(error) => tracing::error!(%error, "keeping the earlier configuration"),
-            }
+    let initial = Arc::clone(&current.borrow());
+    let apply = |json: anyhow::Result<Vec<u8>>| match json
+        .and_then(|json| Checked::new(json, initial.flags.clone()))
+    {
+        Ok(mut checked) => {
+            let earlier = current.borrow().longest_request;
+            checked.longest_request = checked.longest_request.max(earlier);
+            current.send_replace(checked.into());
+            tracing::info!("the configuration has changed");
         }
-        last = found;
-    }
+        Err(error) => tracing::error!(%error, "keeping the earlier configuration"),
+    };
+    cli::follow(initial.json.clone(), move || read(&file), apply).await;
 }

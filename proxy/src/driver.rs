@@ -28,7 +28,6 @@ pub struct Driver {
     pub ledger: LedgerClient,
     engine: RefCell<Engine>,
     shared: Arc<Shared>,
-    started: Instant,
     /// The actions that each open stream has yet to take.
     inboxes: RefCell<HashMap<StreamId, Inbox>>,
     next_stream: Cell<u32>,
@@ -61,7 +60,6 @@ impl Driver {
             ledger,
             engine: engine.into(),
             shared,
-            started: *STARTED,
             inboxes: RefCell::default(),
             next_stream: Cell::new(0),
             is_ticking: Cell::new(false),
@@ -72,7 +70,7 @@ impl Driver {
     /// The route that protects a request, and the edits that it needs even if there is none.
     pub fn route(self: &Rc<Self>, head: &mut Headers) -> (Option<Route>, Vec<Action>) {
         let mut engine = self.engine.borrow_mut();
-        let route = engine.route(StreamId(self.next_stream.get()), head, || self.started.elapsed());
+        let route = engine.route(StreamId(self.next_stream.get()), head, || STARTED.elapsed());
         self.keep_time(&engine);
         (route, engine.take_actions())
     }
@@ -99,7 +97,7 @@ impl Driver {
     pub fn with_engine(self: &Rc<Self>, call: impl FnOnce(&mut Engine, Time)) {
         let actions = {
             let mut engine = self.engine.borrow_mut();
-            call(&mut engine, self.started.elapsed());
+            call(&mut engine, STARTED.elapsed());
             self.keep_time(&engine);
             engine.take_actions()
         };
@@ -145,7 +143,7 @@ impl Driver {
             self.has_flush_timer.set(true);
             let driver = Rc::clone(self);
             spawn_local(async move {
-                sleep_until(driver.started + due).await;
+                sleep_until(*STARTED + due).await;
                 driver.has_flush_timer.set(false);
                 driver.with_engine(Engine::flush);
             });
@@ -154,14 +152,15 @@ impl Driver {
 
     async fn tick_until_idle(self: Rc<Self>) {
         let mut published = Usage::default();
-        while self.is_ticking.get() {
+        loop {
             sleep(TICK).await;
             self.with_engine(Engine::tick);
             let mut engine = self.engine.borrow_mut();
             self.shared.metrics.publish(engine.take_stats(), published, engine.usage());
             published = engine.usage();
             if engine.is_idle() {
-                return self.is_ticking.set(false);
+                self.is_ticking.set(false);
+                return;
             }
         }
     }

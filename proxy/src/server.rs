@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::CommandFactory;
 use ledger_service::cli::{StopSignals, variables};
 use ledger_service::http::server::{HEADER_TIMEOUT, MAX_CONNECTIONS, accept, bind, serve};
 use policy::config::proxy;
@@ -35,6 +36,7 @@ const TOKEN_VARIABLES: [&str; 2] = ["LEDGER_TOKEN", "IDEMPOTENCY_LEDGER_TOKEN"];
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     flags.log.install();
     logging::include_the_engine();
+    variables::check(&Flags::command(), &TOKEN_VARIABLES)?;
     allow_all_open_files();
     let mut signals = StopSignals::listen()?;
     let upstream = Origin::without_path(&flags.upstream).context("cannot use --upstream")?;
@@ -87,11 +89,13 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     signals.next().await;
     tracing::info!("stopping");
     shared.is_draining.store(true, Ordering::Relaxed);
-    let longest_request = config.borrow().longest_request;
     let drain = async {
         sleep(flags.drain_delay).await;
         accepting.abort();
-        timeout(longest_request + DRAIN_TIMEOUT, drain(&shared)).await.is_ok()
+        // No request begins from here on, so a later change to the file cannot matter.
+        let limit = config.borrow().longest_request + DRAIN_TIMEOUT;
+        tracing::info!(limit_seconds = limit.as_secs(), "draining");
+        timeout(limit, drain(&shared)).await.is_ok()
     };
     let drained = tokio::select! { drained = drain => drained, () = signals.next() => false };
     let is_idle = shared.busy_engines.is_empty();
@@ -114,7 +118,6 @@ async fn find_ledger(flags: &Flags, remote: Option<Origin>) -> anyhow::Result<Le
     let Some(store) = &flags.store else {
         return Ok(LedgerPlace::Remote(remote.context("pass --store or --ledger")?.into()));
     };
-    variables::check()?;
     Ok(LedgerPlace::Inside(flags.service.start(store, &flags.tuning).await?))
 }
 
@@ -147,5 +150,9 @@ async fn drain(shared: &Shared) {
     if !shared.busy_engines.is_empty() {
         shared.busy_engines.wait().await;
         let _ = timeout(FLUSH_TIMEOUT, shared.connections.wait()).await;
+    }
+    // An operator's change is logged only once the store has answered.
+    if let LedgerPlace::Inside(service) = &shared.ledger {
+        service.admission.idle().await;
     }
 }

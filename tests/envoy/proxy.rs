@@ -4,6 +4,7 @@
 mod connections;
 mod flags;
 mod framing;
+mod ledger_inside;
 mod memory;
 mod passing;
 mod stopping;

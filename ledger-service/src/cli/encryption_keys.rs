@@ -8,7 +8,7 @@ use tabwriter::TabWriter;
 
 use super::logging::LogOptions;
 use super::security::secrets;
-use super::{progress_bar, variables};
+use super::{check_variables, progress_bar};
 use crate::record::Millis;
 use crate::seal::{KeyRing, key_needed};
 use crate::store::{self, Found, StoreOptions, Walk, load};
@@ -34,7 +34,7 @@ struct Need {
 impl EncryptionKeys {
     pub async fn run(self) -> anyhow::Result<()> {
         self.log.install();
-        variables::check()?;
+        check_variables()?;
         let given = KeyRing::parse(secrets("--encryption-key", &self.encryption_key)?)?.ids();
         let store = store::open(&self.store).await?;
         let (bar, mut walk) = (progress_bar(&*store).await?, Walk::new(&*store));

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::tokens::FilterTokens;
-use super::{LogOptions, ServiceOptions, StopSignals, address, variables};
+use super::{LogOptions, ServiceOptions, StopSignals, address, check_variables};
 use crate::http::server::{HEADER_TIMEOUT, bind, serve};
 use crate::http::{admin_routes, operation_routes};
 use crate::store::StoreOptions;
@@ -49,7 +49,7 @@ pub struct Serve {
 impl Serve {
     pub async fn run(mut self) -> anyhow::Result<()> {
         self.log.install();
-        variables::check()?;
+        check_variables()?;
         self.service.security.sources.filters = Some(self.filters);
         let tls = self.service.security.tls()?;
         let mut signals = StopSignals::listen()?;

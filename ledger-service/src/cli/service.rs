@@ -12,13 +12,13 @@ use crate::http::{Admission, Service};
 use crate::ledger::{Ledger, Settings};
 use crate::store::{self, DataLossPolicy, Location, Tuning};
 use crate::sweeper::{
-    count_unknown_forever, index_forever, sweep_forever, watch_durability_forever,
+    count_unknown_forever, index_forever, probe_forever, sweep_forever, watch_durability_forever,
 };
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ledger")]
 pub struct ServiceOptions {
-    /// Calls in progress at once. Further ones get 503
+    /// HTTP calls to the ledger that may be in progress at once. Further ones get 503
     #[arg(long, env = "IDEMPOTENCY_LEDGER_MAX_CONCURRENCY", value_name = "COUNT")]
     #[arg(default_value_t = 512, value_parser = value_parser!(u16).range(1..))]
     max_concurrency: u16,
@@ -30,7 +30,7 @@ pub struct ServiceOptions {
     #[arg(long, env = "IDEMPOTENCY_LEDGER_STORE_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "5s", value_parser = positive_duration)]
     store_timeout: Duration,
-    /// How often to delete expired records, count unknown ones and check the store's durability
+    /// How often to delete expired records, count unknown ones and check the store
     #[arg(long, env = "IDEMPOTENCY_LEDGER_SWEEP_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "30s", value_parser = positive_duration)]
     sweep_interval: Duration,
@@ -70,6 +70,7 @@ impl ServiceOptions {
             self.security.sources.follow(&service.tokens),
             sweep_forever(ledger, interval),
             index_forever(ledger, interval),
+            probe_forever(ledger, interval),
             watch_durability_forever(ledger, &forbidden, interval),
             count_unknown_forever(ledger, interval),
         );

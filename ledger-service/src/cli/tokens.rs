@@ -4,16 +4,14 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::builder::BoolishValueParser;
 
+use super::follow;
 use super::security::secrets;
 use crate::http::{Access, Role, Token, Tokens};
 
-/// A change counts once two reads in a row show it, so a file that is being written locks nobody out.
-const READ_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, clap::Args)]
@@ -147,25 +145,17 @@ impl Sources {
         if self.each().iter().all(|(.., file)| file.is_none()) {
             return std::future::pending().await;
         }
-        let mut applied = Ok(current.read().unwrap_or_else(PoisonError::into_inner).clone());
-        let mut last = applied.clone();
-        loop {
-            tokio::time::sleep(READ_INTERVAL).await;
-            let sources = self.clone();
-            let read = move || sources.read().map_err(|error| format!("{error:#}"));
-            let Ok(found) = tokio::task::spawn_blocking(read).await else { continue };
-            if found == last && found != applied {
-                match &found {
-                    Ok(tokens) => {
-                        *current.write().unwrap_or_else(PoisonError::into_inner) = tokens.clone();
-                        tracing::info!(count = tokens.known.len(), "the tokens have changed");
-                    }
-                    Err(error) => tracing::error!(error, "keeping the earlier tokens"),
-                }
-                applied = found.clone();
+        let initial = current.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let sources = self.clone();
+        let apply = |found: anyhow::Result<Tokens>| match found {
+            Ok(tokens) => {
+                let count = tokens.known.len();
+                *current.write().unwrap_or_else(PoisonError::into_inner) = tokens;
+                tracing::info!(count, "the tokens have changed");
             }
-            last = found;
-        }
+            Err(error) => tracing::error!(%error, "keeping the earlier tokens"),
+        };
+        follow(initial, move || sources.read(), apply).await;
     }
 }
 

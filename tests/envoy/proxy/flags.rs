@@ -67,6 +67,36 @@ fn a_bad_flag_or_file_is_refused_with_its_cause() {
 }
 
 #[test]
+fn a_misspelt_variable_is_named_and_stops_the_start_only_if_that_is_unsafe() {
+    for (name, meant) in [
+        ("PROXY_CONFG", "PROXY_CONFIG"),
+        ("LEDGER_JWKS", "PROXY_JWKS"),
+        ("PROXY_ENCRYPTION_KEY", "LEDGER_ENCRYPTION_KEY"),
+        ("PROXY_TLS_CERT", "LEDGER_TLS_CERT"),
+    ] {
+        let mut command = Command::new(paths::proxy());
+        command.args(["--upstream=http://127.0.0.1:1", "--store=memory"]);
+        command.env(format!("IDEMPOTENCY_{name}"), PRIVATE);
+        let mut process = Process::spawn("the proxy", &mut command);
+        assert!(!process.wait().success(), "{name}");
+        let log = process.log();
+        let cause = format!("{name} is not a setting; did you mean IDEMPOTENCY_{meant}?");
+        assert!(log.contains(&cause) && !log.contains(PRIVATE), "{log}");
+    }
+
+    let named = ["PROXY_THREAD", "PROXY_COLOUR", "PROXY_CONFG", "LEDGER_LISTEN"];
+    let silent = ["PROXY_SERVICE_HOST", "PROXY_PORT_8080_TCP", "LEDGER_TOKEN"];
+    let variables = named.iter().chain(&silent).map(|it| (format!("IDEMPOTENCY_{it}"), PRIVATE));
+    let proxy = Proxy::start_with("http://127.0.0.1:1", json!({}), |command| {
+        command.arg("--store=memory").envs(variables)
+    });
+    let log = proxy.process.log();
+    assert_eq!(log.matches("is not a setting").count(), named.len(), "{log}");
+    assert!(named.iter().all(|name| log.contains(&format!("{name} is not"))), "{log}");
+    proxy.assert_sound();
+}
+
+#[test]
 fn flags_as_people_write_them_and_no_file_protect_every_post() {
     let (port, backend) = (free_port(), Backend::shared());
     let mut command = Command::new(paths::proxy());

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 
 use e2e::fresh_key;
-use serde_json::json;
+use serde_json::{Value, json};
 use testkit::{Scratch, Signal, wait_for};
 
 use super::{LAST_CHUNK, Site};
@@ -41,6 +41,26 @@ fn running_calls_are_stored_first_even_if_their_clients_have_left() {
     site.proxy.restart();
     for key in keys {
         assert_eq!(site.post(&key).send().assert_replay(200).text(), "startend");
+    }
+}
+
+#[test]
+fn the_drain_allows_for_the_longest_settings_that_any_request_may_have_begun_under() {
+    let (short, long) = (json!({ "timeout": "1s" }), json!({ "timeout": "1h" }));
+    for (before, during) in [(&short, &long), (&long, &short)] {
+        let flags = ["--store=memory", "--drain-delay=10s"];
+        let mut site = Site::start_with(json!({ "defaults": { "forward": before } }), &flags);
+        site.proxy.process.signal(Signal::TERM);
+        site.proxy.wait_for_log("stopping");
+        let changed = json!({ "defaults": { "forward": during } });
+        std::fs::write(&site.proxy.config, changed.to_string()).unwrap();
+        site.proxy.wait_for_log("the configuration has changed");
+        assert!(site.proxy.process.wait().success());
+
+        let log = site.proxy.process.log();
+        let line = log.lines().find(|line| line.contains(r#""message":"draining""#)).unwrap();
+        let line: Value = serde_json::from_str(line).unwrap();
+        assert!(line["limit_seconds"].as_u64().unwrap() > 3600, "{line}");
     }
 }
 
