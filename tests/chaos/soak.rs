@@ -1,9 +1,9 @@
 //! Sends one Envoy every kind of request, abandoned ones included, and compares its memory once
 //! warm with its memory at the end.
 //!
-//! The measure is the process's writable memory, which covers the Wasm heaps as well as Envoy's own.
-//! The resident size is only printed. It rises without any leak, as new connections touch pages that
-//! the allocator already has.
+//! The measure is the process's writable memory, which covers the Wasm heaps, less what Envoy's
+//! allocator holds spare. That spare memory and the resident size are only printed. They rise without
+//! any leak, because the allocator grows by 2 MiB at each new peak of load and keeps what it has got.
 
 use std::fs;
 use std::sync::atomic::AtomicU64;
@@ -20,8 +20,10 @@ use crate::site::{self, assert_envoy_sound};
 const CLIENTS: usize = 512;
 const ROUNDS: u64 = 10;
 const WARM_AFTER_ROUNDS: u64 = 2;
-/// Over a million requests, this is six bytes for each, beyond what the allocators have spare.
+/// Over a million requests, this is about five bytes for each.
 const ALLOWED_GROWTH_KIB: u64 = 4096;
+/// Connections to the backend close after a second without a request, and only then free their memory.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -51,9 +53,9 @@ pub fn run(options: &Options) -> bool {
     let mut envoy = Envoy::spawn(config);
     envoy.wait_until_ready();
 
-    println!(" requests  writable KiB  resident KiB  Envoy's heap KiB");
+    println!(" requests  Envoy's heap KiB  other writable KiB  spare KiB  resident KiB");
     let started = Instant::now();
-    let (sent, mut warm, mut writable) = (AtomicU64::new(0), 0, 0);
+    let (sent, mut warm, mut in_use) = (AtomicU64::new(0), 0, 0);
     for round in 1..=ROUNDS {
         let until = options.requests * round / ROUNDS;
         let next = || sent.fetch_update(Relaxed, Relaxed, |it| (it < until).then_some(it + 1)).ok();
@@ -63,15 +65,19 @@ pub fn run(options: &Options) -> bool {
             }
         });
         envoy.wait_until_idle();
-        writable = status_kib(&envoy, "VmData:");
+        thread::sleep(SETTLING_TIME);
+        let heap = Heap::of(&envoy);
+        let other = status_kib(&envoy, "VmData:") - heap.reserved_kib;
         println!(
-            "{until:>9} {writable:>13} {:>13} {:>17}   at {:.0?}",
+            "{until:>9} {:>17} {other:>19} {:>10} {:>13}   at {:.0?}",
+            heap.allocated_kib,
+            heap.reserved_kib - heap.allocated_kib,
             status_kib(&envoy, "VmRSS:"),
-            heap_kib(&envoy),
             started.elapsed()
         );
+        in_use = heap.allocated_kib + other;
         if round == WARM_AFTER_ROUNDS {
-            warm = writable;
+            warm = in_use;
         }
     }
     assert_envoy_sound(&mut envoy);
@@ -80,9 +86,9 @@ pub fn run(options: &Options) -> bool {
     print!("{counts}");
     println!(
         "growth once warm: {} KiB, of {ALLOWED_GROWTH_KIB} allowed",
-        writable as i64 - warm as i64
+        in_use as i64 - warm as i64
     );
-    writable <= warm + ALLOWED_GROWTH_KIB
+    in_use <= warm + ALLOWED_GROWTH_KIB
 }
 
 /// Of 20 requests, 3 are abandoned, and the rest are new, repeated, changed or refused for their key.
@@ -128,7 +134,19 @@ fn status_kib(envoy: &Envoy, field: &str) -> u64 {
     value.trim_end_matches("kB").trim().parse().expect("a size")
 }
 
-fn heap_kib(envoy: &Envoy) -> u64 {
-    let memory: serde_json::Value = serde_json::from_str(&envoy.admin("/memory")).unwrap();
-    memory["allocated"].as_str().and_then(|bytes| bytes.parse::<u64>().ok()).expect("a size") / 1024
+/// What Envoy's own allocator reports. The Wasm heaps are mapped apart from it.
+struct Heap {
+    allocated_kib: u64,
+    reserved_kib: u64,
+}
+
+impl Heap {
+    fn of(envoy: &Envoy) -> Self {
+        let memory: serde_json::Value = serde_json::from_str(&envoy.admin("/memory")).unwrap();
+        let kib = |field: &str| {
+            let bytes = memory[field].as_str().and_then(|bytes| bytes.parse::<u64>().ok());
+            bytes.expect("a size") / 1024
+        };
+        Self { allocated_kib: kib("allocated"), reserved_kib: kib("heap_size") }
+    }
 }
