@@ -210,7 +210,7 @@ fn a_mistaken_setting_gets_its_path_cause_and_fix() {
         (json!({"errors": {"headers": {"a": "b\r\nc: d"}}}), "errors.headers.a", "printable ASCII"),
         (json!({"errors": {"headers": {"A": "1", "a": "2"}}}), "errors.headers.a", "given twice"),
         (json!({"errors": {"headers": {"Content-Type": "a/b"}}}), "errors.headers.Content-Type", "`errors.content_type`"),
-        (json!({"response_headers": {"content-length": "1"}}), "response_headers.content-length", "proxy alone"),
+        (json!({"response_headers": {"content-length": "1"}}), "response_headers.content-length", "set only by"),
         (json!({"response_headers": ["a: b"]}), "response_headers", "is not an object"),
         (json!({"scope": {"hmac_secret": "${SECRET}"}}), "scope.hmac_secret", "ends in `_env`"),
         (json!({"key": {"pattern": "/^[a-z]+$/"}}), "key.pattern", "between slashes"),
