@@ -129,6 +129,12 @@ impl Fault {
             host.program().process().kill();
             note(BlowKind::Killed);
         };
+        // A ledger exits if it cannot reach its store as it starts, and so does a proxy with one
+        // inside. A supervisor would start it again, so here it waits for the store's fault to end.
+        let restart = |host: &mut Host| {
+            let _sound_store = matches!(host, Host::Proxy(_)).then(store);
+            host.program().restart();
+        };
         match self.kind {
             Kind::RestartLedger | Kind::KillLedger => {
                 let mut ledger = ledger();
@@ -136,6 +142,8 @@ impl Fault {
                 if self.kind == Kind::RestartLedger {
                     assert!(ledger.process.stop().success(), "the ledger did not stop cleanly");
                 }
+                ledger.process.kill();
+                let _sound_store = store();
                 ledger.restart();
             }
             Kind::Reload(change) => {
@@ -149,13 +157,15 @@ impl Fault {
             }
             Kind::RollHosts => {
                 for host in &site.hosts {
-                    host.lock().unwrap().drain_and_restart();
+                    let mut host = host.lock().unwrap();
+                    host.drain_and_stop();
+                    restart(&mut host);
                 }
             }
             Kind::KillHost => {
                 let mut host = host();
                 kill(&mut host);
-                host.program().restart();
+                restart(&mut host);
             }
             Kind::KillStore => store().crash_and_recover(self.node),
             Kind::PauseHost => {
@@ -187,7 +197,7 @@ impl Fault {
                 kill(&mut host);
                 store.signal(self.node, Signal::CONT);
                 drop(store);
-                host.program().restart();
+                restart(&mut host);
             }
         }
     }

@@ -83,7 +83,7 @@ impl Host {
     }
 
     /// As a platform does it: with SIGTERM, and for Envoy the shipped pre-stop hook before that.
-    pub fn drain_and_restart(&mut self) {
+    pub fn drain_and_stop(&mut self) {
         if let Self::Envoy(reloadable) = self {
             let admin = format!("127.0.0.1:{}", reloadable.envoy.admin_port);
             let mut drain = Command::new(paths::repository("envoy/drain"));
@@ -96,7 +96,6 @@ impl Host {
             proxies.main().assert_sound();
             assert!(status.success(), "the proxy did not stop cleanly");
         }
-        self.program().restart();
     }
 
     /// To be called before a restart, which drops the log.
