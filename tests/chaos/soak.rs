@@ -1,9 +1,10 @@
 //! Sends one Envoy every kind of request, abandoned ones included, and compares its memory once
 //! warm with its memory at the end.
 //!
-//! The measure is the process's writable memory, which covers the Wasm heaps, less what Envoy's
-//! allocator holds spare. That spare memory and the resident size are only printed. They rise without
-//! any leak, because the allocator grows by 2 MiB at each new peak of load and keeps what it has got.
+//! Envoy's heap and the rest of its writable memory, which holds the Wasm heaps, are judged apart, so
+//! that a fall in one cannot hide a leak in the other. The allocator's spare memory and the resident
+//! size are only printed. They rise without any leak, because the allocator grows by 2 MiB at each new
+//! peak of load and keeps what it has got.
 
 use std::fs;
 use std::sync::atomic::AtomicU64;
@@ -19,9 +20,10 @@ use crate::site::{self, assert_envoy_sound};
 
 const CLIENTS: usize = 512;
 const ROUNDS: u64 = 10;
-const WARM_AFTER_ROUNDS: u64 = 2;
-/// Over a million requests, this is about five bytes for each.
-const ALLOWED_GROWTH_KIB: u64 = 4096;
+/// Envoy's heap swings by several MiB from round to round, so the lowest of this many readings counts.
+const READINGS: usize = 3;
+/// In a run of a million requests, this is about seven bytes for each one between the readings.
+const ALLOWED_GROWTH_KIB: i64 = 4096;
 /// Connections to the backend close after a second without a request, and only then free their memory.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
@@ -55,7 +57,8 @@ pub fn run(options: &Options) -> bool {
 
     println!(" requests  Envoy's heap KiB  other writable KiB  spare KiB  resident KiB");
     let started = Instant::now();
-    let (sent, mut warm, mut in_use) = (AtomicU64::new(0), 0, 0);
+    let sent = AtomicU64::new(0);
+    let (mut heap_readings, mut other_readings) = (Vec::new(), Vec::new());
     for round in 1..=ROUNDS {
         let until = options.requests * round / ROUNDS;
         let next = || sent.fetch_update(Relaxed, Relaxed, |it| (it < until).then_some(it + 1)).ok();
@@ -75,20 +78,25 @@ pub fn run(options: &Options) -> bool {
             status_kib(&envoy, "VmRSS:"),
             started.elapsed()
         );
-        in_use = heap.allocated_kib + other;
-        if round == WARM_AFTER_ROUNDS {
-            warm = in_use;
-        }
+        heap_readings.push(heap.allocated_kib);
+        other_readings.push(other);
     }
     assert_envoy_sound(&mut envoy);
     let counts =
         envoy.admin("/stats?usedonly&type=Counters&filter=wasmcustom|front.downstream_rq_total");
     print!("{counts}");
+    let (heap_growth, other_growth) = (growth_kib(&heap_readings), growth_kib(&other_readings));
     println!(
-        "growth once warm: {} KiB, of {ALLOWED_GROWTH_KIB} allowed",
-        in_use as i64 - warm as i64
+        "growth once warm: {heap_growth} KiB of Envoy's heap and {other_growth} KiB of other \
+         writable memory, of {ALLOWED_GROWTH_KIB} allowed for each"
     );
-    in_use <= warm + ALLOWED_GROWTH_KIB
+    heap_growth <= ALLOWED_GROWTH_KIB && other_growth <= ALLOWED_GROWTH_KIB
+}
+
+/// Compares the last rounds with those that follow the first, which only warms Envoy up.
+fn growth_kib(readings: &[u64]) -> i64 {
+    let lowest = |readings: &[u64]| *readings.iter().min().expect("a reading") as i64;
+    lowest(&readings[readings.len() - READINGS..]) - lowest(&readings[1..=READINGS])
 }
 
 /// Of 20 requests, 3 are abandoned, and the rest are new, repeated, changed or refused for their key.
