@@ -58,8 +58,8 @@ async fn try_out(router: &Router, wait: Wait) -> Result<(), StoreError> {
         // Any command makes a connection check its server. This one names no key, so every server takes it.
         let mut commands = pipe();
         commands.cmd("TIME");
-        hasty.command().map(|command| commands.add_command(command));
-        if let [_, Value::ServerError(error)] =
+        hasty.append_to(&mut commands);
+        if let [_, .., Value::ServerError(error)] =
             &router.connections.send(server, &commands).await?[..]
         {
             return Err(wait.refused(server, error));

@@ -130,8 +130,7 @@ impl Router {
         calls: &[Call<'_>],
         wait: Wait,
     ) -> Vec<Result<Value, StoreError>> {
-        let (mut commands, waiting) = (Pipeline::with_capacity(calls.len() + 1), wait.command());
-        let waits = waiting.is_some();
+        let (mut commands, waits) = (Pipeline::with_capacity(calls.len() + 2), wait.is_needed());
         for call in calls {
             if call.asking {
                 commands.cmd("ASKING");
@@ -141,9 +140,7 @@ impl Router {
                 Task::Plain(command) => command.clone(),
             });
         }
-        if let Some(waiting) = waiting {
-            commands.add_command(waiting);
-        }
+        wait.append_to(&mut commands);
         let answers = tokio::select! {
             biased;
             answers = self.connections.send(to, &commands) => answers,

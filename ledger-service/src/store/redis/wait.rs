@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{Cmd, Value, cmd};
+use redis::{Pipeline, Value};
 
 use super::connections::{failed, read};
 use super::url::Address;
@@ -24,15 +24,23 @@ impl Default for Wait {
 }
 
 impl Wait {
-    /// Returns the command to send after a batch, on the batch's connection.
-    pub fn command(&self) -> Option<Cmd> {
-        let mut command = match (self.aof, self.replicas) {
-            (false, 0) => return None,
-            (false, _) => cmd("WAIT"),
-            (true, _) => cmd("WAITAOF").arg(1).clone(),
-        };
-        command.arg(self.replicas).arg(self.timeout.as_millis() as u64);
-        Some(command)
+    pub fn is_needed(&self) -> bool {
+        self.replicas > 0 || self.aof
+    }
+
+    /// Ends a batch with the commands that wait for it. Only the last one's answer counts.
+    ///
+    /// Each command asks the replicas once how far they are, and a replica answers before it syncs
+    /// its log. `WAITAOF` alone would therefore last until the report that a replica makes every
+    /// second. After a `WAIT`, its question comes late enough.
+    pub fn append_to(&self, batch: &mut Pipeline) {
+        let milliseconds = self.timeout.as_millis() as u64;
+        if self.replicas > 0 {
+            batch.cmd("WAIT").arg(self.replicas).arg(milliseconds);
+        }
+        if self.aof {
+            batch.cmd("WAITAOF").arg(1).arg(self.replicas).arg(milliseconds);
+        }
     }
 
     pub fn check(&self, server: &Address, answer: Option<Value>) -> Result<(), StoreError> {

@@ -73,6 +73,36 @@ async fn the_log_is_waited_for_where_the_server_can() {
 }
 
 #[tokio::test]
+async fn replicas_are_asked_about_their_logs_once_they_have_the_batch() {
+    let synced = ["appendonly yes", "appendfsync always"];
+    let primary = Redis::with_settings(&synced);
+    let follower = primary.replica(&synced);
+    let url = format!("{}?wait_replicas=1&wait_aof=true&wait_timeout=1m", primary.url());
+    // Redis 7.0 lacks the command, and `make test-valkey` takes the other branch.
+    if primary.command("COMMAND INFO WAITAOF").is_empty() {
+        return expect_refusal(&url, "needs WAITAOF").await;
+    }
+    add_documented_user(&primary, "+wait +waitaof +pexpireat");
+    let url = url.replace("://", "://ledger:s3cret@");
+    let replica = Replica::open(&url).await;
+    primary.command("CONFIG RESETSTAT");
+    store(&replica, 0..50).await;
+    let stats = primary.command("INFO commandstats");
+    assert!(stats.contains("cmdstat_wait:calls=2,"), "{stats}");
+    assert!(stats.contains("cmdstat_waitaof:calls=2,"), "{stats}");
+
+    // A user who may not send WAIT only waits longer.
+    primary.command("ACL SETUSER ledger -wait");
+    store(&Replica::open(&url).await, 0..50).await;
+
+    // It is not enough that the replica has the batch.
+    primary.command("ACL SETUSER ledger +wait");
+    follower.command("CONFIG SET appendonly no");
+    let hasty = Replica::open(&url.replace("=1m", "=200ms")).await;
+    assert_eq!(failure(&hasty.run(0, reserve(1)).await), Some(Failure::Unavailable));
+}
+
+#[tokio::test]
 async fn a_service_without_wait_is_named_at_the_start() {
     let server = Redis::with_settings(&["rename-command WAIT \"\""]);
     for (setting, cause) in [
