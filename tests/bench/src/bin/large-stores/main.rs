@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use e2e::{Ledger, paths};
+use serde_json::Deserializer;
 use testkit::Signal;
 
 use crate::stores::{Kind, Twins, ledger};
@@ -114,8 +115,10 @@ fn measure(kind: Kind, twins: &Twins, options: &Options) {
             assert_eq!(page.status, 200, "{}", page.text());
             // Only the page's end is parsed, so that the client takes little from the traffic.
             let text = page.text();
-            let next = text.rsplit_once(r#""next":"#).expect("a cursor").1.trim_matches(['"', '}']);
-            cursor = if next == "null" { String::new() } else { format!("&cursor={next}") };
+            let rest = text.rsplit_once(r#""next":"#).expect("a cursor").1;
+            let mut values = Deserializer::from_str(rest).into_iter::<Option<String>>();
+            let next = values.next().expect("a value").expect("a string or null");
+            cursor = next.map_or_else(String::new, |next| format!("&cursor={next}"));
         };
         println!(
             "  traffic during a scan of {title}: {}",

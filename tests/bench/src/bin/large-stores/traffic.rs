@@ -1,6 +1,7 @@
 //! Fresh keys, sent straight to a ledger as fast as it takes them. With no proxy in front, nothing
 //! dilutes what a store costs.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
@@ -39,28 +40,32 @@ pub fn store(ledger: &Ledger, count: u64, ending: Ending) -> String {
 
 /// The rate of fresh keys for as long as `work` takes.
 pub fn during<T>(ledger: &Ledger, work: impl FnOnce() -> T) -> (Rate, T) {
-    let is_over = AtomicBool::new(false);
-    thread::scope(|scope| {
-        let goes_on = || !is_over.load(Relaxed);
-        let rate = scope.spawn(move || send(ledger, Ending::Completed, KEYS_PER_CALL, &goes_on));
-        let result = work();
-        is_over.store(true, Relaxed);
-        (rate.join().unwrap(), result)
-    })
+    beside(ledger, KEYS_PER_CALL, Duration::ZERO, work)
 }
 
 /// The longest call of a trickle of fresh keys, which leaves the store near its size.
 pub fn longest_call_during<T>(ledger: &Ledger, work: impl FnOnce() -> T) -> (Duration, T) {
+    let (rate, result) = beside(ledger, 4, Duration::from_millis(20), work);
+    (rate.longest_call, result)
+}
+
+/// Sends fresh keys until `work` returns or panics.
+fn beside<T>(
+    ledger: &Ledger,
+    per_call: u64,
+    pause: Duration,
+    work: impl FnOnce() -> T,
+) -> (Rate, T) {
     let is_over = AtomicBool::new(false);
     let goes_on = || {
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep(pause);
         !is_over.load(Relaxed)
     };
     thread::scope(|scope| {
-        let rate = scope.spawn(|| send(ledger, Ending::Completed, 4, &goes_on));
-        let result = work();
+        let rate = scope.spawn(|| send(ledger, Ending::Completed, per_call, &goes_on));
+        let result = catch_unwind(AssertUnwindSafe(work));
         is_over.store(true, Relaxed);
-        (rate.join().unwrap().longest_call, result)
+        (rate.join().unwrap(), result.unwrap_or_else(|panic| resume_unwind(panic)))
     })
 }
 
