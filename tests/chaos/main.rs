@@ -41,12 +41,7 @@ fn limit_time(minutes: u64) {
 }
 
 fn main() -> ExitCode {
-    // Otherwise the other threads would wait for the one that panicked until the time limit.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(1);
-    }));
+    testkit::exit_on_panic();
     let passed = match Command::parse() {
         Command::Faults(options) => run::run(&options),
         Command::Differential(options) => differential::run(&options),

@@ -26,3 +26,13 @@ pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use scratch::Scratch;
 pub use wait::{DEADLINE, wait_for};
+
+/// Makes a panic in any thread end the program, whose other threads would otherwise go on waiting
+/// for that one. It is for a program's `main`, and not for tests, which share a process.
+pub fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
+}

@@ -35,6 +35,7 @@ struct Options {
 }
 
 fn main() {
+    testkit::exit_on_panic();
     let options = Options::parse();
     for &kind in &options.stores {
         let usual = if kind == Kind::Postgres { 10_000_000 } else { 1_000_000 };

@@ -1,7 +1,6 @@
 //! Fresh keys, sent straight to a ledger as fast as it takes them. With no proxy in front, nothing
 //! dilutes what a store costs.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
@@ -49,7 +48,7 @@ pub fn longest_call_during<T>(ledger: &Ledger, work: impl FnOnce() -> T) -> (Dur
     (rate.longest_call, result)
 }
 
-/// Sends fresh keys until `work` returns or panics.
+/// Sends fresh keys until `work` returns.
 fn beside<T>(
     ledger: &Ledger,
     per_call: u64,
@@ -63,9 +62,9 @@ fn beside<T>(
     };
     thread::scope(|scope| {
         let rate = scope.spawn(|| send(ledger, Ending::Completed, per_call, &goes_on));
-        let result = catch_unwind(AssertUnwindSafe(work));
+        let result = work();
         is_over.store(true, Relaxed);
-        (rate.join().unwrap(), result.unwrap_or_else(|panic| resume_unwind(panic)))
+        (rate.join().unwrap(), result)
     })
 }
 
